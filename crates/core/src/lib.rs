@@ -1,1 +1,13 @@
-//! What a job is and how it ended.
+//! What a job is and how it ended: the [`JobSpec`] that goes in, the [`Report`] that comes out, the
+//! [`lifecycle`] between them, and the [`verdict`]. Nothing here does I/O.
+
+pub mod lifecycle;
+mod report;
+mod spec;
+pub mod usage;
+mod values;
+pub mod verdict;
+
+pub use report::{Cleanup, CleanupState, Oom, OomLimit, Outcome, Report, Stats, Usage};
+pub use spec::{InvalidSpec, JobSpec, OnOom, Resize};
+pub use values::{Bandwidth, CpuSet, Cpus, InvalidValue, Resource, Rlimit, Signal, Size, Span, Text};

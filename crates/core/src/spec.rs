@@ -1,0 +1,187 @@
+//! What to run, and under which limits.
+
+use std::{collections::BTreeMap, os::unix::ffi::OsStrExt, str::FromStr, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Bandwidth, CpuSet, Cpus, Rlimit, Size, Span, Text};
+
+/// Less than this cannot hold a process.
+const LEAST_MEMORY: Size = Size::mib(1);
+/// The kernel's `PID_MAX_LIMIT`.
+const MOST_PIDS: u32 = 1 << 22;
+/// The kernel refuses a rate of 1, and takes 0 for no limit.
+const LEAST_BANDWIDTH: Size = Size::from_bytes(1024);
+
+/// Everything that defines a job. A field has the name of its command-line option, and one that is left out sets no
+/// limit and changes nothing that the job would inherit.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+#[non_exhaustive]
+pub struct JobSpec {
+    /// The program and its arguments. The program is looked up in the job's `PATH`.
+    pub command: Vec<Text>,
+    /// Memory for all processes together, swap included.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub memory: Option<Size>,
+    /// Swap that is granted on top of `memory`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub swap: Option<Size>,
+    /// CPU time per second, in CPUs.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpus: Option<Cpus>,
+    /// The job's share of contended CPUs, from 1 to 10000; 100 is usual.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_weight: Option<u32>,
+    /// The CPUs that the job may run on.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpuset: Option<CpuSet>,
+    /// Processes and threads at one time. By default, a share of the host's that stops a fork storm.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pids: Option<u32>,
+    /// Rates of reading from disks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub read_bps: Vec<Bandwidth>,
+    /// Rates of writing to disks.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub write_bps: Vec<Bandwidth>,
+    /// Limits on each process.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub rlimit: Vec<Rlimit>,
+    /// Wall time, which goes on while the job is suspended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub timeout: Option<Span>,
+    /// CPU time of all processes together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub cpu_time: Option<Span>,
+    /// The time between SIGTERM and SIGKILL when the job is stopped; 10 seconds by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grace: Option<Span>,
+    /// What follows when the kernel kills one process for lack of memory.
+    #[serde(skip_serializing_if = "is_default")]
+    pub on_oom: OnOom,
+    /// `USER[:GROUP]`, by name or number.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub user: Option<String>,
+    /// Variables to set.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub env: BTreeMap<Text, Text>,
+    /// Variables not to inherit.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unset_env: Vec<Text>,
+    /// Inherit no variables.
+    #[serde(skip_serializing_if = "is_default")]
+    pub clear_env: bool,
+    /// The directory to start in.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub workdir: Option<Text>,
+    /// Share the caller's PID, mount and IPC namespaces, even as root.
+    #[serde(skip_serializing_if = "is_default")]
+    pub no_namespaces: bool,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// What follows when the kernel kills one process of a job for lack of memory.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(rename_all = "snake_case")]
+pub enum OnOom {
+    /// End the whole job: half a pipeline that exits 0 is a wrong result.
+    #[default]
+    Kill,
+    /// Let the job go on, and count the kills.
+    Continue,
+}
+
+impl FromStr for OnOom {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text.to_ascii_lowercase().as_str() {
+            "kill" => Ok(Self::Kill),
+            "continue" => Ok(Self::Continue),
+            _ => Err("write kill or continue"),
+        }
+    }
+}
+
+/// New limits for a running job. One that is left out stays as it is.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
+#[serde(default, deny_unknown_fields)]
+pub struct Resize {
+    /// As [`JobSpec::memory`].
+    pub memory: Option<Size>,
+    /// As [`JobSpec::cpus`].
+    pub cpus: Option<Cpus>,
+    /// As [`JobSpec::pids`].
+    pub pids: Option<u32>,
+}
+
+/// Why no host could run a spec, with the fix.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct InvalidSpec(&'static str);
+
+fn require(holds: bool, otherwise: &'static str) -> Result<(), InvalidSpec> {
+    holds.then_some(()).ok_or(InvalidSpec(otherwise))
+}
+
+impl Resize {
+    /// Checks what can be checked without a host.
+    pub fn validate(&self) -> Result<(), InvalidSpec> {
+        require(
+            self.memory.is_none_or(|memory| memory >= LEAST_MEMORY),
+            "--memory is too small to hold a process: give at least 1M, or leave it out for no limit",
+        )?;
+        require(
+            self.pids.is_none_or(|pids| (1..=MOST_PIDS).contains(&pids)),
+            "--pids is out of range: give a number from 1 to 4194304",
+        )
+    }
+}
+
+impl JobSpec {
+    /// A job that runs `command` with no limits of its own.
+    pub fn new(command: impl IntoIterator<Item = impl AsRef<std::ffi::OsStr>>) -> Self {
+        Self { command: command.into_iter().map(Text::new).collect(), ..Self::default() }
+    }
+
+    /// The time between SIGTERM and SIGKILL.
+    pub fn grace(&self) -> Duration {
+        self.grace.map_or(Duration::from_secs(10), |grace| grace.0)
+    }
+
+    /// The limits that can be changed while the job runs.
+    pub fn size(&self) -> Resize {
+        Resize { memory: self.memory, cpus: self.cpus, pids: self.pids }
+    }
+
+    /// Checks what can be checked without a host.
+    pub fn validate(&self) -> Result<(), InvalidSpec> {
+        require(!self.command.is_empty(), "there is no command: name the program to run")?;
+        self.size().validate()?;
+        require(self.swap.is_none() || self.memory.is_some(), "--swap is granted on top of --memory: give both")?;
+        require(
+            self.cpu_weight.is_none_or(|weight| (1..=10_000).contains(&weight)),
+            "--cpu-weight is out of range: give a number from 1 to 10000, where 100 is usual",
+        )?;
+        require(
+            self.read_bps.iter().chain(&self.write_bps).all(|rate| rate.per_second >= LEAST_BANDWIDTH),
+            "--read-bps and --write-bps are at least 1K: leave them out for no limit",
+        )?;
+        require(self.timeout != Some(Span::default()), "--timeout is zero: leave it out for no limit")?;
+        require(self.cpu_time != Some(Span::default()), "--cpu-time is zero: leave it out for no limit")?;
+        let names = || self.env.keys().chain(&self.unset_env);
+        require(
+            names().all(|name| !name.is_empty() && !name.as_bytes().contains(&b'=')),
+            "a variable's name is empty or holds '=': write NAME=VALUE",
+        )?;
+        let mut texts = names().chain(self.env.values()).chain(&self.command).chain(&self.workdir);
+        require(texts.all(|text| !text.as_bytes().contains(&0)), "a program cannot be given a NUL character: remove it")
+    }
+}
