@@ -1,0 +1,26 @@
+PREFIX ?= /usr/local
+
+.PHONY: all install setup test lint bench
+
+all:
+	cargo build --release --locked -p jobcell-cli
+
+install:
+	cargo install --locked --no-track --force --path crates/cli --root "$(DESTDIR)$(PREFIX)"
+
+setup:
+	@tools/setup
+
+# For a part: make test IN="host v2" ONLY=oom
+test: setup
+	@tools/test $(IN) $(if $(ONLY),-- $(ONLY))
+
+lint: setup
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets --locked -- -D warnings
+	grep -rlIE --exclude-dir=.git --exclude-dir=target --exclude='*.rs' --exclude='*.md' '^#!.*\b(ba)?sh$$' . | xargs shellcheck
+	for source in tools/*.c; do $(CC) -O2 -Wall -Wextra -Werror -c -o /dev/null $$source || exit; done
+
+# For a part: make bench ONLY=launch
+bench: setup
+	@tools/bench $(ONLY)
