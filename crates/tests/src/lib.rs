@@ -32,6 +32,7 @@ mod needs;
 mod process;
 mod shell;
 mod suite;
+mod terminal;
 mod wait;
 
 pub use cgroup::{Cgroup, Hierarchy, is_v2, job_cgroups};
@@ -42,6 +43,7 @@ pub use process::Process;
 pub use rustix::process::Signal;
 pub use shell::{AS_USER, Ended, Running, Script, USER, job, sh};
 pub use suite::{Test, main};
+pub use terminal::Terminal;
 pub use wait::{PATIENCE, in_parallel, read, wait_for, wait_for_file, wait_until, write};
 
 /// A mebibyte.
