@@ -46,5 +46,7 @@ pub use suite::{Test, main};
 pub use terminal::Terminal;
 pub use wait::{PATIENCE, in_parallel, read, wait_for, wait_for_file, wait_until, write};
 
+/// Where `misbehave` was built.
+pub const MISBEHAVE: &str = concat!(env!("OUT_DIR"), "/misbehave");
 /// A mebibyte.
 pub const MIB: u64 = 1 << 20;
