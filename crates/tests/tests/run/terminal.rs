@@ -82,7 +82,9 @@ fn the_job_sees_the_window_and_its_changes() {
 
 fn a_shell_with_an_editor_in_it_works() {
     let mut terminal = Terminal::open();
-    terminal.press("PS1=inner\\>\\  jobcell run --report r --memory 128M bash --norc --noediting\n").expect("inner> ");
+    terminal
+        .press("jobcell run --report r --memory 128M env PS1=inner\\>\\  bash --norc --noediting\n")
+        .expect("inner> ");
     terminal.press("vim -u NONE -n -N --cmd 'set noesckeys' notes\n").expect("[New]");
     terminal.press("ihello\x1b").expect("hello").press(CTRL_Z).expect("Stopped").expect("inner> ");
     terminal.press("fg\n").expect("hello").press(":wq\n").expect("inner> ");
@@ -97,8 +99,8 @@ fn a_shell_with_an_editor_in_it_works() {
 fn a_script_gets_the_terminal_back_from_an_interactive_job() {
     let mut terminal = Terminal::open();
     for shell in ["bash --norc --noediting", "dash"] {
-        let script = format!("PS1=inner\\>\\  jobcell run {shell}; echo ended with $?; {ANSWER}");
-        terminal.press(&format!("PS1=x sh -c '{script}'\n")).expect("inner> ").press("exit 4\n");
+        let script = format!("jobcell run env PS1=inner\\>\\  {shell}; echo ended with $?; {ANSWER}");
+        terminal.press(&format!("sh -c '{script}'\n")).expect("inner> ").press("exit 4\n");
         terminal.expect("ended with 4").press("on\n").expect("got on.").expect_status(0);
     }
 }
