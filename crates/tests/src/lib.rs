@@ -28,6 +28,7 @@
 mod cgroup;
 mod enclosure;
 mod leaks;
+mod mute;
 mod needs;
 mod process;
 mod shell;
@@ -38,13 +39,14 @@ mod wait;
 pub use cgroup::{Cgroup, Hierarchy, is_v2, job_cgroups};
 pub use enclosure::{binary, scratch};
 pub use leaks::{descriptors, wait_until_clean};
+pub use mute::MuteFileSystem;
 pub use needs::{Need, repeats};
 pub use process::Process;
 pub use rustix::process::Signal;
 pub use shell::{AS_USER, Ended, Running, Script, USER, job, sh};
 pub use suite::{Test, main};
 pub use terminal::Terminal;
-pub use wait::{PATIENCE, in_parallel, read, wait_for, wait_for_file, wait_until, write};
+pub use wait::{PATIENCE, in_parallel, jitter, read, wait_for, wait_for_file, wait_until, write};
 
 /// Where `misbehave` was built.
 pub const MISBEHAVE: &str = concat!(env!("OUT_DIR"), "/misbehave");

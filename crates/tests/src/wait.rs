@@ -69,3 +69,8 @@ pub fn write(path: impl AsRef<Path>, contents: impl AsRef<[u8]>) {
         panic!("cannot write {}: {error}", path.as_ref().display());
     }
 }
+
+/// Sleeps for a part of `whole` that is spread evenly, and the same in every run, over the rounds of a test.
+pub fn jitter(round: usize, whole: Duration) {
+    thread::sleep(whole.mul_f64((round as f64 * 0.618_033_988_75).fract()));
+}

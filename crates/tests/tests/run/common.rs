@@ -41,11 +41,6 @@ pub fn assert_mib(bytes: Option<u64>, least: u64, most: u64) {
     assert!(mib.is_some_and(|mib| (least as f64..=most as f64).contains(&mib)), "{mib:?} MiB, not {least} to {most}");
 }
 
-/// Sleeps for a part of `whole` that is spread evenly, and the same in every run, over the rounds of a test.
-pub fn jitter(round: usize, whole: Duration) {
-    std::thread::sleep(whole.mul_f64((round as f64 * 0.618_033_988_75).fract()));
-}
-
 /// How long `work` takes.
 pub fn time(work: impl FnOnce()) -> Duration {
     let start = std::time::Instant::now();

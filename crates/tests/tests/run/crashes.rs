@@ -2,11 +2,11 @@
 
 use jobcell_core::Outcome;
 use jobcell_tests::{
-    Cgroup, Process, Running, Signal, Test, in_parallel, is_v2, job, job_cgroups, repeats, sh, tests, wait_until,
-    wait_until_clean,
+    Cgroup, Process, Running, Signal, Test, in_parallel, is_v2, jitter, job, job_cgroups, repeats, sh, tests,
+    wait_until, wait_until_clean,
 };
 
-use crate::common::{MODES, WAITER, assert_mib, jitter, time};
+use crate::common::{MODES, WAITER, assert_mib, time};
 
 pub const TESTS: &[Test] = tests![
     killing_the_runner_cancels_the_job,

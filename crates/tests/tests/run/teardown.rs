@@ -4,10 +4,11 @@ use std::os::unix::process::ExitStatusExt;
 
 use jobcell_core::Outcome;
 use jobcell_tests::{
-    Cgroup, Process, Signal, Test, in_parallel, is_v2, job, job_cgroups, read, repeats, sh, tests, wait_until, write,
+    Cgroup, Process, Signal, Test, in_parallel, is_v2, jitter, job, job_cgroups, read, repeats, sh, tests, wait_until,
+    write,
 };
 
-use crate::common::{MARK, MODES, WAITER, assert_never_ran, first_cpu, jitter, time};
+use crate::common::{MARK, MODES, WAITER, assert_never_ran, first_cpu, time};
 
 pub const TESTS: &[Test] = tests![
     all_is_gone_when_run_returns,
