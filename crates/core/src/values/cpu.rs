@@ -15,6 +15,11 @@ impl Cpus {
     /// One CPU.
     pub const ONE: Self = Self(1000);
 
+    /// This many thousandths of a CPU, if that is in range.
+    pub fn from_millis(millis: u32) -> Option<Self> {
+        (10..=u32::from(MOST_CPUS) * 1000).contains(&millis).then_some(Self(millis))
+    }
+
     /// The amount in thousandths of a CPU.
     pub const fn millis(self) -> u32 {
         self.0

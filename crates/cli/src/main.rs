@@ -1,0 +1,46 @@
+//! `jobcell`: `run`, `doctor` and the agent's starter. It is kept small and static, so that a job starts fast; every
+//! other command is in `jobcell-queue`, which takes its place.
+
+// Rust's own `main` would ignore SIGPIPE and reopen closed streams, and the job would inherit both.
+#![no_main]
+
+use std::{env, ffi::c_int, os::unix::process::CommandExt, process::Command};
+
+use clap::Parser;
+use jobcell::OWN_FAILURE;
+use jobcell_cli::{doctor::Doctor, parse, run::Run, say};
+
+#[derive(Parser)]
+#[command(name = "jobcell", version, about = "Run Linux jobs under resource limits, and learn how each ended")]
+enum Jobcell {
+    Run(Box<Run>),
+    Doctor(Doctor),
+}
+
+#[expect(unsafe_code, reason = "nothing else is named `main`")]
+#[unsafe(no_mangle)]
+extern "C" fn main() -> c_int {
+    let status = match env::args_os().nth(1).as_deref().and_then(|command| command.to_str()) {
+        Some("run" | "doctor" | "--version" | "-V") => own_command(),
+        Some(jobcell::pool::STARTER_ARGUMENT) => jobcell::pool::run_starter(),
+        _ => hand_over(),
+    };
+    status.into()
+}
+
+fn own_command() -> u8 {
+    match parse() {
+        Jobcell::Run(run) => run.run(),
+        Jobcell::Doctor(doctor) => doctor.run(),
+    }
+}
+
+fn hand_over() -> u8 {
+    let program = env::current_exe().unwrap_or_default().with_file_name("jobcell-queue");
+    let error = Command::new(&program).arg0("jobcell").args(env::args_os().skip(1)).exec();
+    if env::args_os().nth(1).is_none_or(|first| ["help", "--help", "-h"].iter().any(|it| first == *it)) {
+        return own_command();
+    }
+    say(format_args!("cannot run {}: {error}; without it there are only `run` and `doctor`", program.display()));
+    OWN_FAILURE
+}

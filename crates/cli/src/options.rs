@@ -1,0 +1,100 @@
+//! The options that describe a job, which `run` and `submit` share.
+
+use std::{
+    ffi::{OsStr, OsString},
+    os::unix::ffi::OsStrExt,
+};
+
+use jobcell::{Bandwidth, CpuSet, Cpus, JobSpec, OnOom, Rlimit, Size, Span, Text};
+
+/// Each has the name of a field of [`JobSpec`].
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(about = None, long_about = None, next_help_heading = "Job options")]
+pub struct JobOptions {
+    /// Memory for all processes together, swap included, such as 512M or 2G
+    #[arg(short, long, value_name = "SIZE")]
+    memory: Option<Size>,
+    /// Swap that is granted on top of --memory
+    #[arg(long, value_name = "SIZE")]
+    swap: Option<Size>,
+    /// CPU time per second, in CPUs, such as 2 or 0.5
+    #[arg(long, value_name = "N")]
+    cpus: Option<Cpus>,
+    /// Share of contended CPUs, from 1 to 10000 [default: 100]
+    #[arg(long, value_name = "N")]
+    cpu_weight: Option<u32>,
+    /// CPUs to run on, such as 0-3,8
+    #[arg(long, value_name = "LIST")]
+    cpuset: Option<CpuSet>,
+    /// Processes and threads at one time [default: a quarter of the host's, at most 32768]
+    #[arg(long, value_name = "N")]
+    pids: Option<u32>,
+    /// Bytes per second read from the disk of PATH, or of the job's directory
+    #[arg(long, value_name = "[PATH:]SIZE")]
+    read_bps: Vec<Bandwidth>,
+    /// Bytes per second written to it
+    #[arg(long, value_name = "[PATH:]SIZE")]
+    write_bps: Vec<Bandwidth>,
+    /// A limit on each process, such as nofile=1024 or stack=8M:unlimited
+    #[arg(long, value_name = "NAME=SOFT[:HARD]")]
+    rlimit: Vec<Rlimit>,
+    /// Wall time, such as 90, 1h30m or 01:30:00
+    #[arg(short, long, value_name = "TIME")]
+    timeout: Option<Span>,
+    /// CPU time of all processes together
+    #[arg(long, value_name = "TIME")]
+    cpu_time: Option<Span>,
+    /// Time between SIGTERM and SIGKILL when the job is stopped [default: 10s]
+    #[arg(long, value_name = "TIME")]
+    grace: Option<Span>,
+    /// Whether the whole job ends when the kernel kills one process [default: kill]
+    #[arg(long, value_name = "kill|continue")]
+    on_oom: Option<OnOom>,
+    /// Run as this user, by name or number
+    #[arg(short, long, value_name = "USER[:GROUP]")]
+    user: Option<String>,
+    /// Set a variable; without a value, pass on the caller's
+    #[arg(short, long, value_name = "NAME[=VALUE]")]
+    env: Vec<OsString>,
+    /// Leave a variable out
+    #[arg(long, value_name = "NAME")]
+    unset_env: Vec<OsString>,
+    /// Leave out all variables but those of --env
+    #[arg(long)]
+    clear_env: bool,
+    /// Directory to start in
+    #[arg(short, long, value_name = "DIR")]
+    workdir: Option<OsString>,
+    /// Share the caller's PID, mount and IPC namespaces, even as root
+    #[arg(long)]
+    no_namespaces: bool,
+}
+
+impl JobOptions {
+    /// Puts into `spec` what was given, and leaves the rest of it as it is.
+    pub fn apply(self, spec: &mut JobSpec) {
+        macro_rules! replace {
+            ($($field:ident),*) => { $(spec.$field = self.$field.or(spec.$field.take());)* };
+        }
+        replace!(memory, swap, cpus, cpu_weight, cpuset, pids, timeout, cpu_time, grace, user);
+        spec.read_bps.extend(self.read_bps);
+        spec.write_bps.extend(self.write_bps);
+        spec.rlimit.extend(self.rlimit);
+        spec.on_oom = self.on_oom.unwrap_or(spec.on_oom);
+        spec.env.extend(self.env.iter().filter_map(|setting| variable(setting)));
+        spec.unset_env.extend(self.unset_env.into_iter().map(Text));
+        spec.clear_env |= self.clear_env;
+        spec.workdir = self.workdir.map(Text).or(spec.workdir.take());
+        spec.no_namespaces |= self.no_namespaces;
+    }
+}
+
+/// `NAME=VALUE`, or `NAME` with the caller's value if it has one.
+fn variable(setting: &OsStr) -> Option<(Text, Text)> {
+    let mut parts = setting.as_bytes().splitn(2, |byte| *byte == b'=').map(|part| Text::new(OsStr::from_bytes(part)));
+    let name = parts.next()?;
+    // An empty name goes on, to be refused with the rest of the spec.
+    let value =
+        parts.next().or_else(|| std::env::var_os(&name).map(Text)).or_else(|| name.is_empty().then(Text::default));
+    Some((name, value?))
+}

@@ -1,0 +1,56 @@
+//! `jobcell run`.
+
+use std::{ffi::OsString, io::Write, path::PathBuf};
+
+use jobcell::{JobSpec, OWN_FAILURE};
+
+use crate::{options::JobOptions, say, show};
+
+const AFTER_HELP: &str = "\
+Exit status: the job's own, or 128 + the signal that ended it; 137 if it ran out of memory; 124 at a time limit;
+127 or 126 if the command was not found or cannot be run; 125 if jobcell could not do its part.";
+
+/// Run a job under limits, say how it ended, and leave nothing behind
+#[derive(Debug, clap::Args)]
+#[command(after_help = AFTER_HELP, args_override_self = true)]
+pub struct Run {
+    /// Write the report to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Print what the job used, on standard error
+    #[arg(long)]
+    stats: bool,
+    /// The program and its arguments
+    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    command: Vec<OsString>,
+    #[command(flatten)]
+    job: JobOptions,
+}
+
+impl Run {
+    /// Returns the exit status.
+    pub fn run(self) -> u8 {
+        let mut spec = JobSpec::new(self.command);
+        self.job.apply(&mut spec);
+        let wrapped = match jobcell::wrap(&spec, self.report.as_deref()) {
+            Ok(wrapped) => wrapped,
+            Err(error) => {
+                say(error);
+                return OWN_FAILURE;
+            }
+        };
+        let report = &wrapped.report;
+        if report.is_remarkable() {
+            say(&report.message);
+        }
+        if self.stats {
+            let _ = std::io::stderr().write_all(show::stats(report).to_string().as_bytes());
+        }
+        if let Some(error) = &wrapped.unsaved {
+            say(format_args!("{error}; here it is: {}", serde_json::to_string(report).unwrap_or_default()));
+            return if report.success() { OWN_FAILURE } else { report.exit_status };
+        }
+        wrapped.pass_on_interrupt();
+        report.exit_status
+    }
+}

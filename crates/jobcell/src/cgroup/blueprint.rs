@@ -1,0 +1,114 @@
+//! Which cgroups a job gets, and what is written to them.
+
+use jobcell_core::{CpuSet, JobSpec, Resize, Size};
+use rustix::rand::{GetRandomFlags, getrandom};
+
+use super::{Dir, PREFIX, Place, Roles, Site, Version, disks};
+use crate::Error;
+
+/// A value for a file of the cgroup that has `role`.
+#[derive(Debug)]
+pub struct Setting {
+    pub role: Roles,
+    pub file: &'static str,
+    pub value: String,
+}
+
+/// All that a keeper needs to make a [`Cell`](super::Cell).
+#[derive(Debug)]
+pub struct Blueprint {
+    /// Never used twice. While the job lives, its keeper has a lock on this byte of each parent.
+    pub id: u64,
+    pub name: String,
+    /// Each with its index in the site.
+    pub places: Vec<(usize, Place)>,
+    pub size: Resize,
+    pub swap: Option<Size>,
+    pub spare_pids: Option<u64>,
+    pub settings: Vec<Setting>,
+    /// Whether the caller is in a lodge beside the job.
+    pub lodged: bool,
+}
+
+/// Each option that needs a cgroup, with the role that it needs, if the spec has it.
+pub fn needs(spec: &JobSpec) -> impl Iterator<Item = (&'static str, Roles)> {
+    [
+        ("--memory", Roles::MEMORY, spec.memory.is_some()),
+        ("--cpus", Roles::CPU, spec.cpus.is_some()),
+        ("--cpu-weight", Roles::CPU, spec.cpu_weight.is_some()),
+        ("--cpuset", Roles::CPUSET, spec.cpuset.is_some()),
+        ("--pids", Roles::PIDS, spec.pids.is_some()),
+        ("--read-bps", Roles::IO, !spec.read_bps.is_empty()),
+        ("--write-bps", Roles::IO, !spec.write_bps.is_empty()),
+        ("--cpu-time", Roles::CPU_TIME, spec.cpu_time.is_some()),
+    ]
+    .into_iter()
+    .filter_map(|(option, role, asked)| asked.then_some((option, role)))
+}
+
+impl Blueprint {
+    /// Refuses a limit that the site cannot enforce.
+    pub fn new(spec: &JobSpec, site: &Site, wanted: Roles) -> Result<Self, Error> {
+        if let Some((option, role)) = needs(spec).find(|(_, role)| !site.roles().contains(*role)) {
+            return Err(Error::Unenforceable { option, reason: site.explain(role) });
+        }
+        let mut id = [0; 8];
+        getrandom(&mut id, GetRandomFlags::INSECURE).map_err(Error::io("choose a name for the job's cgroup"))?;
+        let id = u64::from_ne_bytes(id) >> 4;
+
+        let places = site.places.iter().cloned().enumerate().filter(|(_, place)| place.roles.intersects(wanted));
+        let mut places: Vec<_> = places.collect();
+        for (_, place) in places.iter_mut().filter(|(_, place)| place.version == Version::V2) {
+            place.roles &= wanted | Roles::BUILT_IN;
+        }
+        let mut settings = Vec::new();
+        for (index, place) in &places {
+            if let Some(weight) = spec.cpu_weight.filter(|_| place.roles.contains(Roles::CPU)) {
+                let (file, value) = match place.version {
+                    Version::V1 => ("cpu.shares", weight * 1024 / 100),
+                    Version::V2 => ("cpu.weight", weight),
+                };
+                settings.push(Setting { role: Roles::CPU, file, value: value.to_string() });
+            }
+            if let Some(cpus) = spec.cpuset.as_ref().filter(|_| place.roles.contains(Roles::CPUSET)) {
+                check_cpuset(cpus)?;
+                settings.push(Setting { role: Roles::CPUSET, file: "cpuset.cpus", value: cpus.to_string() });
+            }
+            if (place.roles & wanted).contains(Roles::IO) {
+                settings.extend(disks::settings(spec, place.version, site.parents.get(*index))?);
+            }
+        }
+        let pids = spec.pids.or_else(|| site.roles().contains(Roles::PIDS).then(default_pids));
+        Ok(Self {
+            id,
+            name: format!("{PREFIX}{id:015x}"),
+            places,
+            size: Resize { pids, ..spec.size() },
+            swap: spec.swap,
+            spare_pids: site.spare_pids,
+            settings,
+            lodged: site.lodger.is_some(),
+        })
+    }
+}
+
+/// v2 would accept CPUs that the caller does not have, and silently give others.
+pub fn check_cpuset(cpus: &CpuSet) -> Result<(), Error> {
+    let status = std::fs::read("/proc/thread-self/status").map_err(Error::io("read the CPUs of this process"))?;
+    let status = String::from_utf8_lossy(&status);
+    let allowed = status.lines().find_map(|line| line.strip_prefix("Cpus_allowed_list:")?.parse::<CpuSet>().ok());
+    let online = std::fs::read_to_string("/sys/devices/system/cpu/online").ok().and_then(|list| list.parse().ok());
+    match [online, allowed].into_iter().flatten().find(|available| !cpus.is_subset(available)) {
+        Some(available) => {
+            Err(Error::Invalid(format!("--cpuset {cpus} is not available here: choose from {available}")))
+        }
+        None => Ok(()),
+    }
+}
+
+/// More than honest work needs, and few enough to leave the host most of its own.
+fn default_pids() -> u32 {
+    let kernel = Dir::open(c"/proc/sys/kernel").ok();
+    let limits = ["pid_max", "threads-max"].into_iter().filter_map(|name| kernel.as_ref()?.number(name));
+    (limits.min().unwrap_or(32_768) / 4).min(32_768) as u32
+}

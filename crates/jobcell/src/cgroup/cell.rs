@@ -1,0 +1,160 @@
+//! The cgroups of one job, in its keeper's hands.
+
+use std::{
+    fmt::Write,
+    os::fd::{AsFd, BorrowedFd},
+};
+
+use arrayvec::{ArrayString, ArrayVec};
+use jobcell_core::Resize;
+use rustix::{
+    fs::OFlags,
+    io::{self, Errno},
+};
+
+use super::{Blueprint, Dir, LEAF, Parents, Place, Roles, Version, inherit_cpuset, lodge, tree};
+use crate::failure::{Failure, Step, at};
+
+/// The job's cgroup in one hierarchy.
+#[derive(Debug)]
+pub struct Group<'a> {
+    pub place: &'a Place,
+    /// Open for this job alone, since it carries the lock that says that the job lives.
+    pub parent: Dir,
+    pub dir: Dir,
+}
+
+/// The cgroups of one job that exist at the moment.
+#[derive(Debug)]
+pub struct Cell<'a> {
+    pub(super) blueprint: &'a Blueprint,
+    pub(super) groups: ArrayVec<Group<'a>, 8>,
+    /// The limits in force.
+    pub size: Resize,
+}
+
+impl<'a> Cell<'a> {
+    pub fn new(blueprint: &'a Blueprint) -> Self {
+        Self { blueprint, groups: ArrayVec::new(), size: Resize::default() }
+    }
+
+    /// Makes the cgroups and sets their limits. After a failure, [`Cell::remove`] takes away what was made.
+    pub fn build(&mut self, parents: &Parents) -> Result<(), Failure> {
+        let Blueprint { id, name, places, settings, size, .. } = self.blueprint;
+        for (index, place) in places {
+            let parent = parents[*index].child(c".").map_err(at(Step::MakeCgroup))?;
+            jobcell_sys::hold(&parent, *id).and_then(|()| parent.make(name.as_str())).map_err(at(Step::MakeCgroup))?;
+            let dir = parent.child(name.as_str()).inspect_err(|_| _ = parent.remove(name.as_str()));
+            self.groups.push(Group { place, dir: dir.map_err(at(Step::MakeCgroup))?, parent });
+            self.groups.last().map_or(Ok(()), Group::prepare)?;
+        }
+        for setting in settings {
+            let group = self.group(setting.role).ok_or(Failure::new(Step::Set(setting.file), Errno::NOENT))?;
+            group.dir.write_bytes(setting.file, setting.value.as_bytes()).map_err(at(Step::Set(setting.file)))?;
+        }
+        self.resize(*size)
+    }
+
+    pub(super) fn group(&self, role: Roles) -> Option<&Group<'a>> {
+        self.groups.iter().find(|group| group.place.roles.contains(role))
+    }
+
+    /// Suspends or resumes the job's processes.
+    pub fn freeze(&self, frozen: bool) -> Result<(), Failure> {
+        let group = self.group(Roles::FREEZER).ok_or(Failure::new(Step::NoCgroup, Errno::NOENT))?;
+        let (file, value) = match group.place.version {
+            Version::V1 => ("freezer.state", if frozen { "FROZEN" } else { "THAWED" }),
+            Version::V2 => ("cgroup.freeze", if frozen { "1" } else { "0" }),
+        };
+        group.dir.write(file, value).map_err(at(Step::Set(file)))
+    }
+
+    /// Thaws the job, and whatever it has frozen itself: on v1 a frozen process outlives SIGKILL.
+    pub fn thaw(&self) {
+        for group in &self.groups {
+            tree::thaw(&group.dir, group.place);
+        }
+    }
+
+    /// Sends SIGKILL to all that is in the cgroups, however it came there.
+    pub fn kill(&self) {
+        for group in &self.groups {
+            tree::kill(&group.dir);
+        }
+    }
+
+    /// Removes what it can, and says whether all is gone.
+    pub fn remove(&mut self) -> bool {
+        let name = self.blueprint.name.as_str();
+        self.groups.retain(|group| {
+            if group.place.version == Version::V2 {
+                let _ = group.dir.remove(LEAF);
+            }
+            group.parent.remove(name).is_err() && !tree::clear(&group.parent, name, group.place)
+        });
+        self.groups.is_empty()
+    }
+
+    /// The path of each cgroup that exists.
+    pub fn paths(&self) -> impl Iterator<Item = impl std::fmt::Display> {
+        let name = &self.blueprint.name;
+        self.groups
+            .iter()
+            .map(move |group| std::fmt::from_fn(move |f| write!(f, "{}/{name}", group.place.path.display())))
+    }
+
+    /// Does for a caller that has died what it would have done after its last job.
+    pub fn vacate_lodge(&self, parents: &Parents) {
+        if let Some(home) = parents.last().filter(|_| self.blueprint.lodged) {
+            lodge::move_out(home);
+        }
+    }
+}
+
+impl Group<'_> {
+    fn prepare(&self) -> Result<(), Failure> {
+        let Place { version, roles, pin, .. } = *self.place;
+        match version {
+            Version::V1 if roles.contains(Roles::CPUSET) => inherit_cpuset(&self.parent, &self.dir),
+            Version::V1 => Ok(()),
+            Version::V2 => {
+                let file = "cgroup.subtree_control";
+                if pin && !(roles - Roles::BUILT_IN).is_empty() {
+                    self.dir.write(file, roles.controllers(version, "+")).map_err(at(Step::Set(file)))?;
+                }
+                self.dir.make(LEAF).map_err(at(Step::MakeCgroup))
+            }
+        }
+    }
+}
+
+/// The ways into a cell, for the process that is about to become part of the job.
+pub mod enter {
+    use super::*;
+
+    fn open(blueprint: &Blueprint, parent: BorrowedFd, below: &str, flags: OFlags) -> io::Result<std::os::fd::OwnedFd> {
+        let mut path = ArrayString::<64>::new();
+        write!(path, "{}/{below}", blueprint.name).map_err(|_| Errno::NAMETOOLONG)?;
+        rustix::fs::openat(parent, path.as_str(), flags | OFlags::CLOEXEC, rustix::fs::Mode::empty())
+    }
+
+    /// The v2 cgroup, which a process can be born in.
+    pub fn birthplace(blueprint: &Blueprint, parents: &[BorrowedFd]) -> io::Result<Option<impl AsFd + use<>>> {
+        let unified = blueprint.places.iter().find(|(_, place)| place.version == Version::V2);
+        unified.map(|(index, _)| open(blueprint, parents[*index], LEAF, OFlags::PATH)).transpose()
+    }
+
+    /// Moves the calling process in, on v2 only if it was not `born` there. On v1, a thread that moves itself through
+    /// `tasks` avoids a lock that takes milliseconds to get.
+    pub fn join(blueprint: &Blueprint, parents: &[BorrowedFd], born: bool) -> io::Result<()> {
+        for (index, place) in &blueprint.places {
+            let file = match place.version {
+                Version::V1 => "tasks",
+                Version::V2 if born => continue,
+                Version::V2 => "job/cgroup.procs",
+            };
+            io::write(open(blueprint, parents[*index], file, OFlags::WRONLY)?, b"0")?;
+        }
+        Ok(())
+    }
+}

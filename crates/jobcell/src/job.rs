@@ -1,0 +1,244 @@
+//! Launching a keeper, and waiting for its report.
+
+use std::{
+    io::{PipeReader, PipeWriter},
+    ops::Deref,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    sync::atomic::{AtomicBool, Ordering::Relaxed},
+};
+
+use jobcell_core::{CleanupState, Outcome, Report, Signal, verdict::OWN_FAILURE};
+use jobcell_sys::{Child, Reaped, signals::Set};
+use rustix::{
+    io::Errno,
+    net::{RecvFlags, Shutdown},
+};
+
+use crate::{
+    Control, Error,
+    cgroup::{Grounds, Obstacle, Site, lodge},
+    keeper::{self, Handles},
+    plan::{Order, Owner, Plan},
+    protocol::{self, Reply, Request},
+    record::Record,
+};
+
+/// Whether this process has swept up after killed keepers.
+static SWEPT: AtomicBool = AtomicBool::new(false);
+
+/// A job that has been started. It dereferences to its [`Control`].
+///
+/// Its descriptor becomes readable when the job has ended, for `poll` or an async runtime. Dropping it kills the job
+/// and waits for the clean-up. If this process dies, the same happens without it.
+#[derive(Debug)]
+pub struct Job {
+    /// The job's standard input, if it was [piped](crate::Stdio::piped).
+    pub stdin: Option<PipeWriter>,
+    /// Its standard output, if it was piped.
+    pub stdout: Option<PipeReader>,
+    /// Its standard error, if it was piped.
+    pub stderr: Option<PipeReader>,
+    pub(crate) keeper: Keeper,
+    pub(crate) control: Control,
+}
+
+impl Job {
+    /// A handle for other threads, which can be used while this one waits.
+    pub fn control(&self) -> Control {
+        self.control.clone()
+    }
+
+    /// Closes the job's standard input, and waits until it has ended and all is cleaned up.
+    pub fn wait(&mut self) -> Report {
+        self.stdin = None;
+        self.keeper.wait()
+    }
+
+    /// The report, if the job has ended.
+    pub fn try_wait(&mut self) -> Option<Report> {
+        while self.keeper.listen(RecvFlags::DONTWAIT).is_some() {}
+        self.keeper.report.clone()
+    }
+}
+
+impl Deref for Job {
+    type Target = Control;
+
+    fn deref(&self) -> &Control {
+        &self.control
+    }
+}
+
+impl AsFd for Job {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.keeper.socket.as_fd()
+    }
+}
+
+/// A keeper as its owner sees it.
+#[derive(Debug)]
+pub(crate) struct Keeper {
+    /// `None` once it has been reaped.
+    process: Option<Child<Plan>>,
+    pub socket: OwnedFd,
+    pub report: Option<Report>,
+    pub has_namespaces: bool,
+    /// The error with which the keeper has failed to write the report's file.
+    pub unsaved: Option<i32>,
+    grounds: Grounds,
+    lodger: Option<lodge::Lodger>,
+}
+
+/// What a keeper is given besides its plan.
+#[derive(Default)]
+pub(crate) struct Fittings<'a> {
+    pub stdio: [Option<BorrowedFd<'a>>; 3],
+    pub record: Option<&'a Record>,
+    /// The keeper's end of a second connection.
+    pub control: Option<BorrowedFd<'a>>,
+}
+
+/// Why a launch has to be tried again.
+enum Setback {
+    NoNamespaces,
+    NoScope(Obstacle),
+}
+
+impl Keeper {
+    /// Starts a job with as much confinement as the host gives, and at least the limits that it asks for.
+    pub fn launch(mut order: Order, fittings: &Fittings) -> Result<Self, Error> {
+        let mut no_scope = None;
+        loop {
+            match Self::attempt(&order, fittings, no_scope.clone())? {
+                Ok(keeper) => return Ok(keeper),
+                Err(Setback::NoNamespaces) => order.namespaces = false,
+                Err(Setback::NoScope(obstacle)) => no_scope = Some(obstacle),
+            }
+        }
+    }
+
+    fn attempt(order: &Order, fittings: &Fittings, no_scope: Option<Obstacle>) -> Result<Result<Self, Setback>, Error> {
+        let (host, mut site) = Site::find(order.wanted(), order.required(), no_scope);
+        let mut plan = order.plan(&host, &site)?;
+        plan.record = fittings.record.cloned();
+        if plan.owner == (Owner::Wrapper { foreground: true }) && !plan.namespaces {
+            plan.owner = Owner::Wrapper { foreground: false };
+        }
+        let (socket, theirs) = protocol::pair().map_err(Error::io("connect to the job's keeper"))?;
+        let control = fittings.control.map(|fd| fd.try_clone_to_owned()).transpose();
+        let clients = [theirs].into_iter().chain(control.map_err(Error::io("connect to the job's keeper"))?).collect();
+        let handles =
+            Handles { clients, listener: None, parents: site.parents.take(), stdio: fittings.stdio, output: None };
+        let process = match spawn(plan, handles) {
+            Err(errno) if order.namespaces && keeper::are_refused(errno) => return Ok(Err(Setback::NoNamespaces)),
+            result => result.map_err(Error::io("start the job's keeper"))?,
+        };
+        let (pid, name) = (process.pid().as_raw_pid(), site.scope.as_ref().map(|_| process.blueprint.name.clone()));
+        let mut keeper = Self {
+            process: Some(process),
+            socket,
+            report: None,
+            has_namespaces: order.namespaces,
+            unsaved: None,
+            grounds: Grounds::new(&site, &host),
+            lodger: site.lodger.take(),
+        };
+        if let Some((scope, name)) = site.scope.as_ref().zip(name) {
+            match scope.start(&name, pid).and_then(|dir| scope.furnish(dir, pid, site.roles())) {
+                Ok(dir) => _ = Request::Scope.send(&keeper.socket, &[dir.as_fd()]),
+                Err(obstacle) => return Ok(Err(Setback::NoScope(obstacle))),
+            }
+        }
+        if order.namespaces && keeper.listen(RecvFlags::empty()).is_none() && keeper.report.is_none() {
+            return Ok(Err(Setback::NoNamespaces));
+        }
+        if !SWEPT.swap(true, Relaxed) {
+            keeper.grounds.sweep();
+        }
+        Ok(Ok(keeper))
+    }
+
+    pub fn pid(&self) -> Option<rustix::process::Pid> {
+        self.process.as_ref().map(Child::pid)
+    }
+
+    pub fn wait(&mut self) -> Report {
+        while self.listen(RecvFlags::empty()).is_some() {}
+        self.report.clone().unwrap_or_else(|| lost(None))
+    }
+
+    /// The keeper's next word, short of the last: at the end, or if there is none yet, `None`.
+    pub fn listen(&mut self, flags: RecvFlags) -> Option<Reply> {
+        self.process.as_ref()?;
+        match Reply::receive(&self.socket, flags) {
+            Ok(Reply::Ended(report)) => self.settle(Some(report)),
+            Ok(reply) => {
+                if let Reply::Unsaved(errno) = reply {
+                    self.unsaved = Some(errno);
+                }
+                return Some(reply);
+            }
+            Err(Errno::AGAIN) => {}
+            Err(_) => self.settle(None),
+        }
+        None
+    }
+
+    fn settle(&mut self, report: Option<Report>) {
+        let Some(process) = self.process.take() else { return };
+        if report.as_ref().is_some_and(|report| report.cleanup.state == CleanupState::Stuck) {
+            // The keeper goes on trying, for longer than this process lives if it must.
+            let lodger = self.lodger.take();
+            let _ = std::thread::Builder::new().spawn(move || (reap(process), drop(lodger)));
+            self.report = report;
+            return;
+        }
+        // A job that we have killed may have been running jobs of its own.
+        let is_tidy = report.as_ref().is_some_and(|it| it.outcome == Outcome::Exited && it.cleanup.stragglers == 0);
+        self.report = match (report, reap(process)) {
+            (Some(report), _) => Some(report),
+            (None, Some(Reaped::Exited(keeper::TRY_AGAIN))) => return,
+            (None, Some(Reaped::Killed(signal))) => Some(lost(Signal::new(signal))),
+            (None, _) => Some(lost(None)),
+        };
+        if !is_tidy {
+            self.grounds.sweep();
+        }
+        self.lodger = None;
+    }
+}
+
+impl Drop for Keeper {
+    fn drop(&mut self) {
+        if self.process.is_some() {
+            let _ = rustix::net::shutdown(&self.socket, Shutdown::Write);
+            self.wait();
+        }
+    }
+}
+
+#[expect(unsafe_code)]
+fn spawn(plan: Plan, handles: Handles) -> rustix::io::Result<Child<Plan>> {
+    let (mask, init) = (Set::ALL.block(), plan.namespaces);
+    // SAFETY: signals are blocked, the keeper's module keeps the rules, a plan holds no descriptor, and the handles
+    // hold nothing else.
+    let process = unsafe { Child::spawn(plan, &handles, keeper::keep, init, false) };
+    mask.mask();
+    process
+}
+
+#[expect(unsafe_code)]
+fn reap(process: Child<Plan>) -> Option<Reaped> {
+    let (_, ending) = jobcell_sys::reap(Some(process.pid())).ok()??;
+    if matches!(ending, Reaped::Exited(_)) || process.namespaces {
+        // SAFETY: a keeper exits only when it has no child, and a PID namespace is empty before its first process ends.
+        unsafe { process.release() };
+    }
+    Some(ending)
+}
+
+/// The report of a job whose keeper has died without one.
+pub(crate) fn lost(signal: Option<Signal>) -> Report {
+    let how = signal.map_or("has gone".into(), |signal| format!("was killed by {signal}"));
+    Report::unmeasured(Outcome::Lost, OWN_FAILURE, format!("lost: the job's keeper {how}, and the evidence with it"))
+}

@@ -1,0 +1,222 @@
+//! The launcher: a process that lives for a moment, to start one process of the job as a child of the keeper.
+//!
+//! It is the one that enters the namespaces, so that the keeper need not, and the one that waits for `exec`, which can
+//! hang on a dead filesystem while the keeper must not.
+
+use std::{
+    mem::MaybeUninit,
+    os::fd::{AsFd, BorrowedFd},
+    sync::{
+        OnceLock,
+        atomic::{AtomicI32, AtomicU32, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use arrayvec::ArrayVec;
+use jobcell_core::{Signal, lifecycle::back_off};
+use jobcell_sys::{Child, Mapping, Strings, signals};
+use rustix::{
+    io::Errno,
+    process::{self, Pid},
+    thread::futex,
+};
+
+use super::{namespaces, program::Program};
+use crate::{
+    cgroup::{Parents, enter},
+    failure::{Failure, Step, at},
+    plan::Plan,
+    protocol::Notice,
+};
+
+/// The most bytes that the command of a guest may have.
+pub const LONGEST_GUEST_COMMAND: usize = 128 << 10;
+
+/// Which process is to be started.
+#[derive(Clone, Copy)]
+pub enum Entry<'a> {
+    /// The job's first. `herald` is told when its namespaces are ready.
+    Main { herald: Option<BorrowedFd<'a>> },
+    /// One that joins the process of the pidfd `main`, with the arguments in the file `command`.
+    Guest { main: BorrowedFd<'a>, command: BorrowedFd<'a>, terminal: bool },
+}
+
+/// What the keeper, the launcher and the new process share.
+struct Errand<'a> {
+    plan: &'a Plan,
+    keeper: Pid,
+    ignores_children: bool,
+    /// For the pointers that `exec` takes.
+    table: Mapping,
+    /// 1 once the cgroups are ready.
+    gate: AtomicU32,
+    /// Of the new process, once it exists.
+    pid: AtomicI32,
+    failure: OnceLock<Failure>,
+}
+
+struct Doors<'a> {
+    parents: ArrayVec<BorrowedFd<'a>, 8>,
+    stdio: [Option<BorrowedFd<'a>>; 3],
+    entry: Entry<'a>,
+}
+
+/// A launcher as its keeper sees it.
+pub struct Launcher<'a> {
+    child: Child<Errand<'a>>,
+    /// Whether the launcher, and the process that it started, have been reaped.
+    gone: [bool; 2],
+}
+
+#[expect(unsafe_code)]
+impl<'a> Launcher<'a> {
+    pub fn start(
+        plan: &'a Plan,
+        parents: &Parents,
+        stdio: [Option<BorrowedFd>; 3],
+        entry: Entry,
+        ignores_children: bool,
+    ) -> Result<Self, Failure> {
+        let args = if matches!(entry, Entry::Main { .. }) { plan.args.len() } else { LONGEST_GUEST_COMMAND };
+        // No string is shorter than one byte.
+        let table = Mapping::new((args + plan.env.len() + 4) * size_of::<usize>()).map_err(at(Step::Fork))?;
+        let (gate, pid, failure) = Default::default();
+        let errand = Errand { plan, keeper: process::getpid(), ignores_children, table, gate, pid, failure };
+        let doors = Doors { parents: parents.iter().map(AsFd::as_fd).collect(), stdio, entry };
+        // SAFETY: a keeper has all signals blocked, `launch` keeps its rules, the descriptors are the launcher's own
+        // copies, and the plan outlives every process that the keeper has started.
+        let child = unsafe { Child::spawn(errand, &doors, launch, false, true) }.map_err(at(Step::Fork))?;
+        Ok(Self { child, gone: [false; 2] })
+    }
+
+    /// Frees the stack, if nobody runs on it any more.
+    pub fn release(self) {
+        if self.is_over() {
+            // SAFETY: both processes have been reaped.
+            unsafe { self.child.release() };
+        }
+    }
+}
+
+impl Launcher<'_> {
+    /// Says that the cgroups are ready.
+    pub fn proceed(&self) {
+        self.child.gate.store(1, SeqCst);
+        let _ = futex::wake(&self.child.gate, futex::Flags::PRIVATE, 1);
+    }
+
+    /// Ends a launcher that has not been told to proceed.
+    pub fn call_off(&mut self) {
+        let _ = signals::kill(self.child.pid().as_raw_pid(), Signal::KILL.number());
+        self.gone[0] = jobcell_sys::reap(Some(self.child.pid())).is_ok();
+    }
+
+    /// Kills the launcher and its process, as far as they exist.
+    pub fn kill(&self) {
+        let pids = [Some(self.child.pid()), self.pid()].into_iter().zip(self.gone);
+        for pid in pids.filter_map(|(pid, gone)| pid.filter(|_| !gone)) {
+            let _ = signals::kill(pid.as_raw_pid(), Signal::KILL.number());
+        }
+    }
+
+    /// The process that it has started.
+    pub fn pid(&self) -> Option<Pid> {
+        Pid::from_raw(self.child.pid.load(SeqCst))
+    }
+
+    /// Waits until the process exists or never will. That takes a millisecond; after a second we give up.
+    pub fn await_birth(&self) {
+        let mut waited = Duration::ZERO;
+        while self.pid().is_none() && self.failure().is_none() && !self.gone[0] && waited < Duration::from_secs(1) {
+            let pause = back_off(Duration::ZERO, waited);
+            let _ = pause.try_into().map(|pause| rustix::thread::nanosleep(&pause));
+            waited += pause;
+        }
+    }
+
+    pub fn failure(&self) -> Option<Failure> {
+        self.child.failure.get().copied()
+    }
+
+    /// Notes that a child of the keeper has ended, and says whether that settles how the new process fared.
+    pub fn reaped(&mut self, pid: Pid) -> bool {
+        if pid == self.child.pid() && !self.gone[0] {
+            self.gone[0] = true;
+            self.pid().is_none()
+        } else {
+            Some(pid) == self.pid() && !std::mem::replace(&mut self.gone[1], true)
+        }
+    }
+
+    pub fn is_over(&self) -> bool {
+        self.gone[0] && (self.gone[1] || self.pid().is_none())
+    }
+}
+
+/// The whole life of a launcher.
+fn launch(errand: &Errand, doors: Doors) -> u8 {
+    let launched = match doors.entry {
+        Entry::Main { herald } => launch_main(errand, &doors, herald),
+        Entry::Guest { main, command, terminal } => launch_guest(errand, &doors, main, command, terminal),
+    };
+    launched.map_or_else(|failure| errand.fail(failure), |()| 0)
+}
+
+fn launch_main(errand: &Errand, doors: &Doors, herald: Option<BorrowedFd>) -> Result<(), Failure> {
+    if errand.plan.namespaces {
+        namespaces::create(&errand.plan.cgroup_mounts).map_err(at(Step::Namespaces))?;
+    } else {
+        super::program::die_with(errand.keeper)?;
+    }
+    while errand.gate.load(SeqCst) == 0 {
+        let _ = futex::wait(&errand.gate, futex::Flags::PRIVATE, 0, None);
+    }
+    if let Some(herald) = herald.filter(|_| errand.plan.namespaces) {
+        Notice::Confined.send(herald);
+    }
+    errand.spawn(doors, Strings(&errand.plan.args), None)
+}
+
+#[inline(never)]
+fn launch_guest(
+    errand: &Errand,
+    doors: &Doors,
+    main: BorrowedFd,
+    command: BorrowedFd,
+    terminal: bool,
+) -> Result<(), Failure> {
+    let mut buffer = [MaybeUninit::uninit(); LONGEST_GUEST_COMMAND];
+    let (args, _) = rustix::io::pread(command, &mut buffer, 0).map_err(at(Step::Streams))?;
+    namespaces::join(main, errand.plan.namespaces).map_err(at(Step::Namespaces))?;
+    errand.spawn(doors, Strings(args), Some(terminal))
+}
+
+impl Errand<'_> {
+    fn fail(&self, failure: Failure) -> u8 {
+        let _ = self.failure.set(failure);
+        failure.exit_status()
+    }
+
+    /// `guest` says of a guest whether it has a terminal.
+    #[expect(unsafe_code)]
+    fn spawn(&self, doors: &Doors, args: Strings, guest: Option<bool>) -> Result<(), Failure> {
+        let Self { plan, keeper, ignores_children, .. } = *self;
+        let program =
+            Program { plan, keeper, ignores_children, args, guest, stdio: doors.stdio, table: self.table.words() };
+        let attempt = |cgroup: Option<BorrowedFd>| {
+            let become_job = || match enter::join(&plan.blueprint, &doors.parents, cgroup.is_some()) {
+                Ok(()) => self.fail(program.run()),
+                Err(errno) => self.fail(Failure::new(Step::Join, errno)),
+            };
+            // SAFETY: all signals are blocked, and `become_job` keeps the rules of a keeper.
+            unsafe { jobcell_sys::vfork_sibling(cgroup, &self.pid, become_job) }
+        };
+        let birthplace = enter::birthplace(&plan.blueprint, &doors.parents).map_err(at(Step::Join))?;
+        match attempt(birthplace.as_ref().map(AsFd::as_fd)) {
+            Err(Errno::NOSYS) => attempt(None),
+            result => result,
+        }
+        .map_err(at(Step::Fork))
+    }
+}

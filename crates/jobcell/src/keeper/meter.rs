@@ -1,0 +1,123 @@
+//! A keeper's running account of what its job uses.
+
+use std::{os::fd::BorrowedFd, time::Duration};
+
+use jobcell_core::{
+    Oom, OomLimit, Stats, Usage,
+    lifecycle::Event,
+    usage::{MemoryPeak, PeakEvidence},
+};
+use jobcell_sys::{Who, consumed};
+use rustix::event::PollFlags;
+
+use crate::{
+    cgroup::{Cell, OomWatch},
+    failure::Failure,
+    plan::Plan,
+};
+
+/// How long the OOM alarm is ignored after a false one. A job whose cache sits at its limit would sound it all the time.
+const MUTE: Duration = Duration::from_millis(200);
+
+#[derive(Debug, Default)]
+pub struct Meter {
+    oom: OomWatch,
+    muted_until: Duration,
+    peak: MemoryPeak,
+    main_ended: Option<Duration>,
+    /// The last reading.
+    totals: Option<(Oom, Usage)>,
+}
+
+impl Meter {
+    pub fn begin(&mut self, cell: &Cell, plan: &Plan) -> Result<(), Failure> {
+        self.oom = OomWatch::new(cell, plan.shared_counter.as_deref())?;
+        Ok(())
+    }
+
+    pub fn muted_until(&self, now: Duration) -> Option<Duration> {
+        Some(self.muted_until).filter(|until| *until > now)
+    }
+
+    pub fn alarm(&self, now: Duration) -> Option<(BorrowedFd<'_>, PollFlags)> {
+        self.oom.alarm().filter(|_| self.muted_until(now).is_none() && !self.is_closed())
+    }
+
+    /// Answers the alarm, and says whether it was a true one.
+    pub fn acknowledge(&mut self, now: Duration) -> bool {
+        let is_true = self.oom.acknowledge();
+        if !is_true {
+            self.muted_until = now + MUTE;
+        }
+        is_true
+    }
+
+    pub fn sample(&mut self, cell: &Cell, plan: &Plan) -> Event {
+        cell.memory().into_iter().for_each(|sample| self.peak.observe(sample));
+        let cpu = plan.policy.cpu_time.and_then(|_| cell.cpu_time()).unwrap_or_default();
+        Event::Sampled { cpu, oom: self.oom.read(cell, true, false).kills > 0 }
+    }
+
+    /// `by_another` says that the main process died of a SIGKILL that was not ours.
+    pub fn main_ended(&mut self, cell: &Cell, now: Duration, by_another: bool) {
+        self.main_ended = Some(now);
+        if by_another {
+            self.oom.read(cell, true, true);
+        }
+    }
+
+    pub fn stats(&mut self, cell: &Cell, now: Duration) -> Stats {
+        let (memory_bytes, usage) = self.usage(cell, now, PeakEvidence::default());
+        Stats {
+            usage,
+            memory_bytes,
+            pids: cell.pids(),
+            oom_kills: self.oom.read(cell, true, false).kills,
+            ..Stats::default()
+        }
+    }
+
+    /// Takes the last reading, unless it has been taken.
+    pub fn close(&mut self, cell: &Cell, now: Duration, output_lost: Option<u64>) {
+        if self.is_closed() {
+            return;
+        }
+        let oom = self.oom.read(cell, false, false);
+        let reaped = consumed(Who::Reaped);
+        let evidence = PeakEvidence {
+            with_cache: None,
+            // A process starts out with the size of the one that it came from.
+            largest_process: Some(reaped.resident).filter(|size| *size > consumed(Who::Own).resident),
+            io: Some(reaped.read + reaped.written),
+            exhausted: oom.limit == Some(OomLimit::Job),
+        };
+        let (_, mut usage) = self.usage(cell, now, evidence);
+        usage.cpu_seconds.get_or_insert(reaped.cpu.as_secs_f64());
+        usage.memory_peak_bytes = usage.memory_peak_bytes.or(evidence.largest_process);
+        (usage.io_read_bytes, usage.io_write_bytes) = (Some(reaped.read), Some(reaped.written));
+        usage.output_lost_bytes = output_lost;
+        self.totals = Some((oom, usage));
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.totals.is_some()
+    }
+
+    pub fn totals(&self) -> (Oom, Usage) {
+        self.totals.unwrap_or_default()
+    }
+
+    /// The memory that is needed now, and what the cgroups have counted so far.
+    fn usage(&mut self, cell: &Cell, now: Duration, evidence: PeakEvidence) -> (Option<u64>, Usage) {
+        let memory = cell.memory().inspect(|sample| self.peak.observe(*sample));
+        let mut usage = Usage::default();
+        usage.wall_seconds = Some(self.main_ended.unwrap_or(now).as_secs_f64());
+        usage.cpu_seconds = cell.cpu_time().map(|time| time.as_secs_f64());
+        usage.cpu_throttled_seconds = cell.throttled_time().map(|time| time.as_secs_f64());
+        usage.memory_peak_with_cache_bytes = cell.memory_peak();
+        usage.memory_peak_bytes =
+            self.peak.estimate(PeakEvidence { with_cache: usage.memory_peak_with_cache_bytes, ..evidence });
+        usage.refused_forks = cell.refused_forks();
+        (memory.map(|sample| sample.needed), usage)
+    }
+}

@@ -1,0 +1,45 @@
+//! Runs a Linux job under resource limits, says truthfully how it ended, and leaves nothing behind.
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use jobcell::{Command, Outcome};
+//!
+//! let report = Command::new("sleep").arg("60").timeout(Duration::from_millis(50)).run()?;
+//! assert_eq!(report.outcome, Outcome::TimedOut);
+//! println!("{}", report.message);
+//! # Ok::<(), jobcell::Error>(())
+//! ```
+//!
+//! [`Command`] starts a job and [`Job`] waits for its [`Report`]. A [`Control`] signals, measures, resizes, suspends
+//! and cancels it from any thread. A limit that cannot be enforced is an [`Error`], and [`doctor`] tells in advance.
+//!
+//! Each job has a keeper: a small process that owns its deadlines and its clean-up, so both hold even while this
+//! program is stopped, or after it has been killed.
+
+mod cgroup;
+mod command;
+mod control;
+pub mod doctor;
+mod error;
+mod failure;
+mod job;
+mod keeper;
+mod plan;
+pub mod pool;
+mod protocol;
+mod record;
+mod stdio;
+mod user;
+mod wrapper;
+
+pub use command::{Command, Output};
+pub use control::{Control, Exec};
+pub use error::Error;
+pub use job::Job;
+pub use jobcell_core::{
+    Bandwidth, Cleanup, CleanupState, CpuSet, Cpus, InvalidSpec, InvalidValue, JobSpec, OnOom, Oom, OomLimit, Outcome,
+    Report, Resize, Resource, Rlimit, Signal, Size, Span, Stats, Text, Usage, verdict::OWN_FAILURE,
+};
+pub use stdio::Stdio;
+pub use wrapper::{Wrapped, wrap};

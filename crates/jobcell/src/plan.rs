@@ -1,0 +1,201 @@
+//! All that a keeper needs, worked out before it exists, since it cannot allocate.
+
+use std::{
+    ffi::{CString, OsStr},
+    os::unix::ffi::OsStrExt,
+    path::Path,
+    time::Duration,
+};
+
+use jobcell_core::{JobSpec, Size, Text, lifecycle::Policy};
+use jobcell_sys::signals::Set;
+use rustix::process::Gid;
+
+use crate::{
+    Error,
+    cgroup::{Blueprint, Dir, Host, Roles, Site, Version, needs},
+    record::Record,
+    user::{Account, Identity},
+};
+
+/// What `execvp` searches when there is no `PATH`, and a little more.
+const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
+
+/// Whose job it is.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Owner {
+    /// A program that uses the library, and may change the job while it runs if `controls`.
+    Program { controls: bool },
+    /// A command that stands in for the job. With `foreground`, the job gets the terminal.
+    Wrapper { foreground: bool },
+    /// Nobody's: the job goes on when those who watch it die.
+    Pool { umask: u32 },
+}
+
+/// One of the job's logs.
+#[derive(Debug)]
+pub struct Log {
+    pub path: CString,
+    /// Where the older half goes.
+    pub rotated: CString,
+    pub cap: Option<Size>,
+}
+
+/// The credentials to take on.
+#[derive(Debug)]
+pub struct Credentials {
+    pub uid: u32,
+    pub gid: u32,
+    pub groups: Vec<Gid>,
+    /// Whether the job was asked for by this user, and so may have no rlimit that they could not set themselves.
+    pub own_job: bool,
+}
+
+#[derive(Debug)]
+pub struct Plan {
+    /// Without its variables.
+    pub spec: JobSpec,
+    pub owner: Owner,
+    pub policy: Policy,
+    pub launched: Duration,
+    pub blueprint: Blueprint,
+    /// Whether the last parent of the cgroups is yet to come.
+    pub awaits_scope: bool,
+    /// The caller's counter of OOM kills, for a job that has none of its own.
+    pub shared_counter: Option<CString>,
+    pub namespaces: bool,
+    pub cgroup_mounts: Vec<CString>,
+    pub credentials: Option<Credentials>,
+    /// Whether the caller is shielded from the OOM killer.
+    pub shielded: bool,
+    pub signal_mask: Set,
+    /// Strings that each end in NUL.
+    pub args: Vec<u8>,
+    /// Likewise.
+    pub env: Vec<u8>,
+    pub search_path: Vec<u8>,
+    pub workdir: Option<CString>,
+    pub record: Option<Record>,
+    pub logs: Option<[Log; 2]>,
+}
+
+/// What a job is to be, as far as that does not depend on the host.
+#[derive(Debug)]
+pub struct Order<'a> {
+    pub spec: &'a JobSpec,
+    pub owner: Owner,
+    pub namespaces: bool,
+    pub signal_mask: Set,
+    /// Who asked for the job, if not the caller.
+    pub submitter: Option<&'a Identity>,
+    account: Option<Account>,
+    launched: Duration,
+}
+
+impl<'a> Order<'a> {
+    pub fn new(spec: &'a JobSpec, owner: Owner, signal_mask: Set) -> Result<Self, Error> {
+        spec.validate()?;
+        let account = spec.user.as_deref().map(Account::find).transpose()?;
+        let namespaces = !spec.no_namespaces && rustix::process::geteuid().is_root();
+        Ok(Self { spec, owner, namespaces, signal_mask, submitter: None, account, launched: jobcell_sys::now() })
+    }
+
+    pub fn required(&self) -> Roles {
+        needs(self.spec).map(|(_, role)| role).collect()
+    }
+
+    /// Each hierarchy costs time, so a job gets only those that it may come to need. Without namespaces it can freeze
+    /// parts of itself, which we must be able to thaw.
+    pub fn wanted(&self) -> Roles {
+        let optional = match self.owner {
+            Owner::Program { controls: true } | Owner::Pool { .. } => Roles::CPU | Roles::FREEZER,
+            _ if !self.namespaces => Roles::FREEZER,
+            _ => Roles::empty(),
+        };
+        Roles::MEMORY | Roles::PIDS | Roles::CPU_TIME | self.required() | optional
+    }
+
+    pub fn plan(&self, host: &Host, site: &Site) -> Result<Plan, Error> {
+        let Self { spec, owner, namespaces, signal_mask, launched, .. } = *self;
+        let blueprint = Blueprint::new(spec, site, self.wanted())?;
+        let (env, search_path) = self.environment();
+        let named = self.account.as_ref().and_then(|account| account.identity.as_ref());
+        let submitter = self.submitter.filter(|it| it.uid != rustix::process::geteuid().as_raw());
+        let credentials = submitter.or(named).map(|Identity { uid, gid, groups }| Credentials {
+            uid: *uid,
+            gid: *gid,
+            groups: groups.iter().map(|gid| Gid::from_raw(*gid)).collect(),
+            own_job: submitter.is_some(),
+        });
+        let cpus = spec.cpu_time.map_or(1, |_| online_cpus());
+        let shielded =
+            Dir::open(c"/proc/thread-self").and_then(|own| own.read(c"oom_score_adj", |it| it.starts_with(b"-")));
+        let mut bare = spec.clone();
+        bare.env.clear();
+        Ok(Plan {
+            owner,
+            policy: Policy::new(spec, cpus),
+            launched,
+            blueprint,
+            awaits_scope: site.scope.is_some(),
+            shared_counter: if site.roles().contains(Roles::MEMORY) { None } else { shared_counter(host) },
+            namespaces,
+            cgroup_mounts: if namespaces { host.mounts.clone() } else { Vec::new() },
+            credentials,
+            shielded: shielded == Ok(true),
+            signal_mask,
+            args: joined(&spec.command),
+            env,
+            search_path,
+            workdir: spec.workdir.as_ref().map(c_path).transpose()?,
+            record: None,
+            logs: None,
+            spec: bare,
+        })
+    }
+
+    /// The job's variables, in the caller's order, and its `PATH`.
+    fn environment(&self) -> (Vec<u8>, Vec<u8>) {
+        let spec = self.spec;
+        let inherits = !spec.clear_env && !matches!(self.owner, Owner::Pool { .. });
+        let account = self.account.as_ref().map_or(&[][..], |account| &account.variables);
+        let is_kept = |name: &Text| !spec.env.contains_key(name) && !spec.unset_env.contains(name);
+        let (mut env, mut search_path) = (Vec::with_capacity(4096), None);
+        let mut add = |name: &Text, value: &Text| {
+            env.extend([name.as_bytes(), b"=", value.as_bytes(), b"\0"].into_iter().flatten());
+            if name.0 == "PATH" {
+                search_path.get_or_insert_with(|| value.as_bytes().to_vec());
+            }
+        };
+        for (name, value) in inherits.then(std::env::vars_os).into_iter().flatten().map(|(a, b)| (Text(a), Text(b))) {
+            if is_kept(&name) && account.iter().all(|(replaced, _)| *replaced != name) {
+                add(&name, &value);
+            }
+        }
+        account.iter().filter(|(name, _)| is_kept(name)).for_each(|(name, value)| add(name, value));
+        spec.env.iter().for_each(|(name, value)| add(name, value));
+        (env, search_path.unwrap_or_else(|| DEFAULT_PATH.into()))
+    }
+}
+
+/// Each text followed by NUL.
+pub fn joined(texts: &[Text]) -> Vec<u8> {
+    texts.iter().flat_map(|text| [text.as_bytes(), b"\0"]).flatten().copied().collect()
+}
+
+pub fn c_path(path: impl AsRef<OsStr>) -> Result<CString, Error> {
+    CString::new(path.as_ref().as_bytes()).map_err(|_| Error::Invalid("a path holds a NUL character: remove it".into()))
+}
+
+/// A job may widen its affinity, so it is the machine's CPUs that bound how fast it uses up its CPU time.
+fn online_cpus() -> u32 {
+    let online = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
+    online.trim().rsplit(['-', ',']).next().and_then(|last| last.parse::<u32>().ok()).map_or(64, |last| last + 1)
+}
+
+fn shared_counter(host: &Host) -> Option<CString> {
+    let hierarchy = host.hierarchies.iter().find(|hierarchy| hierarchy.roles.contains(Roles::MEMORY))?;
+    let file = if hierarchy.version == Version::V1 { "memory.oom_control" } else { "memory.events" };
+    let mut files = hierarchy.own.ancestors().map(|cgroup| cgroup.join(file));
+    c_path(files.find(|file| Path::exists(file))?).ok()
+}

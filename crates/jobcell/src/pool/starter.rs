@@ -1,0 +1,198 @@
+//! The starter: the process that forks a pool's keepers. It is small, so they are, and it is outside its owner's cgroup
+//! and session, so they are too. When its owner has gone, it waits for its keepers and removes the pool's cgroups.
+
+use std::{
+    ffi::OsString,
+    fs::File,
+    io,
+    os::{
+        fd::{AsFd, OwnedFd},
+        unix::net::UnixStream,
+    },
+    path::PathBuf,
+};
+
+use jobcell_core::{Outcome, Report, Signal, verdict::OWN_FAILURE};
+use jobcell_sys::{
+    Keep, Reaped,
+    signals::{self, Inbox, Set},
+};
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    fs::FlockOperation,
+    io::Errno,
+    pipe::{PipeFlags, pipe_with},
+    process::{self, Gid, Resource, Uid},
+    stdio,
+};
+
+use super::{
+    Capacity, Launch,
+    files::Files,
+    home::Home,
+    message::{self, Hello, Message, Ready},
+};
+use crate::{
+    Error,
+    cgroup::{Grounds, Host, Roles},
+    keeper::{self, Handles},
+    plan::{Log, Order, Owner, Plan, c_path},
+    protocol::Reply,
+};
+
+struct Starter {
+    files: Files,
+    host: Host,
+    home: Home,
+    grounds: Grounds,
+    has_namespaces: bool,
+    null: File,
+    children: Inbox,
+}
+
+/// Serves the [`Pool`](super::Pool) whose socket is standard input, and returns the exit status. The process must
+/// have just begun: it has no other thread, and uses no descriptor but the standard three.
+#[expect(unsafe_code)]
+pub fn run_starter() -> u8 {
+    // SAFETY: as the caller is told.
+    unsafe { Keep::from_iter([stdio::stdin(), stdio::stdout(), stdio::stderr()]).close_the_rest() };
+    let _ = rustix::thread::set_name(c"jobcell-starter");
+    let _ = process::setsid();
+    // Jobs get every signal's default, and we end when our owner does, not when it is signalled.
+    Set::ALL.block();
+    (1..=64).for_each(|signal| _ = signals::set_ignored(signal, false));
+    let Ok(socket) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else { return OWN_FAILURE };
+    let Ok((hello, _)) = message::receive(&socket) else { return OWN_FAILURE };
+    let (starter, ready) = match Starter::new(&hello) {
+        Ok((starter, ready)) => (Some(starter), Ok(ready)),
+        Err(error) => (None, Err(error.to_string())),
+    };
+    let _ = message::send(&socket, &ready, None);
+    let Some(starter) = starter else { return OWN_FAILURE };
+    starter.serve(&socket);
+    let _ = socket.shutdown(std::net::Shutdown::Both);
+    starter.retire();
+    0
+}
+
+impl Starter {
+    fn new(hello: &Hello) -> Result<(Self, Ready), Error> {
+        let files = Files::open(&hello.dir)?;
+        files.lock(FlockOperation::LockExclusive).map_err(Error::io("lock the keepers' directory"))?;
+        let null = File::open("/dev/null").map_err(Error::io("open /dev/null"))?;
+        let children =
+            Inbox::new([Signal::CHLD.number()].into_iter().collect()).map_err(Error::io("watch the keepers"))?;
+        let available = Capacity::available()?;
+        let has_namespaces = process::geteuid().is_root() && crate::doctor::has_namespaces();
+        let _ = process::setrlimit(
+            Resource::Nofile,
+            process::Rlimit { current: hello.files, ..process::getrlimit(Resource::Nofile) },
+        );
+
+        let home = Home::enter(&Host::read(), files.id());
+        let grounds = Grounds::new(&home.site, &Host::default());
+        grounds.sweep();
+        let lacking =
+            (Roles::all() - home.site.roles()).iter().map(|role| (role.bits(), home.site.explain(role))).collect();
+        let ready = Ready { notices: home.limit(hello.capacity, available), lacking };
+        Ok((Self { files, host: Host::read(), home, grounds, has_namespaces, null, children }, ready))
+    }
+
+    /// Until the owner has gone, and all that it has sent is dealt with.
+    fn serve(&self, socket: &UnixStream) {
+        loop {
+            let mut ready =
+                [socket.as_fd(), self.children.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+            let _ = poll(&mut ready, None);
+            if !ready[1].revents().is_empty() {
+                self.reap();
+            }
+            if !ready[0].revents().is_empty() {
+                match message::receive(socket) {
+                    Ok((Message::Start { key, launch }, Some(client))) => self.start(&key, &launch, &client),
+                    Ok((Message::Sweep, _)) => self.grounds.sweep(),
+                    Ok(_) => {}
+                    Err(_) => return,
+                }
+            }
+        }
+    }
+
+    /// Says whether any keeper is left.
+    fn reap(&self) -> bool {
+        self.children.take();
+        let mut was_killed = false;
+        let end = loop {
+            match jobcell_sys::reap(None) {
+                Ok(Some((_, news))) => was_killed |= matches!(news, Reaped::Killed(_)),
+                end => break end,
+            }
+        };
+        if was_killed {
+            self.grounds.sweep();
+        }
+        end != Err(Errno::CHILD)
+    }
+
+    fn retire(self) {
+        let _ = self.files.lock(FlockOperation::Unlock);
+        while self.reap() {
+            let _ = poll(&mut [PollFd::new(&self.children, PollFlags::IN)], None);
+        }
+        // If a newer starter has the lock, the cgroups are its to remove.
+        if self.files.lock(FlockOperation::NonBlockingLockExclusive).is_ok() {
+            self.grounds.sweep();
+            self.home.leave();
+        }
+    }
+
+    fn start(&self, key: &str, launch: &Launch, client: &OwnedFd) {
+        let Err(error) = self.fork_keeper(key, launch, client) else { return };
+        let report = Report::unmeasured(Outcome::FailedToStart, OWN_FAILURE, error.to_string());
+        if let (Ok(record), Ok(json)) = (self.files.record(key), serde_json::to_vec(&report)) {
+            let _ = record.publish(&json);
+        }
+        Reply::<_, ()>::Ended(report).send(client);
+    }
+
+    fn plan(&self, key: &str, Launch { spec, identity, umask, logs }: &Launch) -> Result<Plan, Error> {
+        let mut order = Order::new(spec, Owner::Pool { umask: *umask }, Set::default())?;
+        order.namespaces &= self.has_namespaces;
+        order.submitter = identity.as_ref();
+        let mut plan = order.plan(&self.host, &self.home.site)?;
+        let log = |path: &PathBuf| {
+            let rotated = OsString::from_iter([path.as_os_str(), ".1".as_ref()]);
+            Ok::<_, Error>(Log { path: c_path(path)?, rotated: c_path(rotated)?, cap: logs.cap })
+        };
+        (plan.record, plan.logs) = (Some(self.files.record(key)?), Some([log(&logs.stdout)?, log(&logs.stderr)?]));
+        Ok(plan)
+    }
+
+    #[expect(unsafe_code)]
+    fn fork_keeper(&self, key: &str, launch: &Launch, client: &OwnedFd) -> Result<(), Error> {
+        let plan = self.plan(key, launch)?;
+        let pipe = || {
+            let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+            rustix::io::ioctl_fionbio(&reader, true)?;
+            // Or the job could not open /dev/stdout.
+            if let Some(user) = &plan.credentials {
+                rustix::fs::fchown(&writer, Some(Uid::from_raw(user.uid)), Some(Gid::from_raw(user.gid)))?;
+            }
+            Ok::<_, Errno>((reader, writer))
+        };
+        let fork = || -> io::Result<_> {
+            let (stdout, stderr) = (pipe()?, pipe()?);
+            let parents = self.home.site.parents.iter().map(|dir| dir.as_fd().try_clone_to_owned().map(Into::into));
+            let handles = Handles {
+                clients: [client.try_clone()?].into_iter().collect(),
+                parents: parents.collect::<io::Result<_>>()?,
+                stdio: [self.null.as_fd(), stdout.1.as_fd(), stderr.1.as_fd()].map(Some),
+                output: Some([stdout.0, stderr.0]),
+                listener: Some(self.files.listen(key)?),
+            };
+            // SAFETY: all signals are blocked, and the keeper's module keeps the rules.
+            Ok(unsafe { jobcell_sys::fork(plan.namespaces, || keeper::keep(&plan, handles))? })
+        };
+        fork().map(drop).map_err(Error::io("start the job's keeper"))
+    }
+}

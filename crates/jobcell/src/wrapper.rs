@@ -1,0 +1,111 @@
+//! Standing in for a job, as `timeout` and `jobcell run` do.
+
+mod destination;
+mod terminal;
+
+use std::{os::fd::AsFd, path::Path};
+
+use jobcell_core::{JobSpec, Outcome, Report, Signal};
+use jobcell_sys::signals::{self, Arrival, Inbox, Set};
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    io::Errno,
+    net::RecvFlags,
+};
+
+use self::{destination::Destination, terminal::Terminal};
+use crate::{
+    Error,
+    job::{Fittings, Keeper},
+    keeper::STOP_SIGNALS,
+    plan::{Order, Owner},
+    protocol::{Reply, Request},
+};
+
+/// The signals that are passed on to the main process.
+const FORWARDED: [Signal; 4] = [Signal::USR1, Signal::USR2, Signal::ALRM, Signal::WINCH];
+
+/// How a wrapped job has ended.
+#[derive(Debug)]
+pub struct Wrapped {
+    /// Its report.
+    pub report: Report,
+    /// Why the report is not in the file that was named for it.
+    pub unsaved: Option<Error>,
+    interrupted: bool,
+}
+
+impl Wrapped {
+    /// Ends this process by SIGINT if Ctrl-C has ended the job, since only that makes a shell give up its script.
+    pub fn pass_on_interrupt(&self) {
+        if self.interrupted && (self.report.outcome, self.report.signal) == (Outcome::Signaled, Some(Signal::INT)) {
+            raise(Signal::INT);
+        }
+    }
+}
+
+/// Runs a job in this process's place, and writes its report to the file `report`, even if this process is killed.
+///
+/// The job gets the descriptors, signal settings and terminal of this process. SIGTERM, SIGHUP, SIGINT and SIGQUIT
+/// from another process cancel it; SIGUSR1, SIGUSR2, SIGALRM and SIGWINCH go on to its main process. For that they are
+/// blocked, and stay so: this is for a program with one thread, which exits afterwards.
+pub fn wrap(spec: &JobSpec, report: Option<&Path>) -> Result<Wrapped, Error> {
+    let mut destination = report.map(Destination::open).transpose()?;
+    let mut order = Order::new(spec, Owner::Wrapper { foreground: false }, Set::default())?;
+    let mut terminal = Terminal::find();
+    let foreground = order.namespaces && terminal.as_ref().is_some_and(Terminal::can_be_lent);
+    let job_control = foreground.then_some([Signal::TSTP, Signal::CONT]).into_iter().flatten();
+    let handled: Set = STOP_SIGNALS.into_iter().chain(FORWARDED).chain(job_control).map(Signal::number).collect();
+    (order.owner, order.signal_mask) = (Owner::Wrapper { foreground }, handled.block());
+    let inbox = Inbox::new(handled.without(order.signal_mask)).map_err(Error::io("watch for signals"))?;
+
+    let record = destination.as_ref().and_then(Destination::record);
+    let mut keeper = Keeper::launch(order, &Fittings { record, ..Fittings::default() })?;
+    if let Some(terminal) = terminal.as_mut().filter(|_| foreground && keeper.has_namespaces) {
+        terminal.lent_to(keeper.pid());
+    }
+    let mut interrupted = terminal.as_ref().is_some_and(Terminal::is_lent);
+    while keeper.report.is_none() {
+        let mut ready = [keeper.socket.as_fd(), inbox.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
+        let _ = poll(&mut ready, None);
+        if let Some(arrival) = (!ready[1].revents().is_empty()).then(|| inbox.take()).flatten() {
+            interrupted |= arrival.signal == Signal::INT.number() && arrival.from_kernel;
+            deliver(arrival, &keeper, terminal.as_ref().filter(|terminal| terminal.is_lent()));
+        }
+        if let (Some(Reply::Stopped(signal)), Some(terminal)) = (keeper.listen(RecvFlags::DONTWAIT), &terminal) {
+            terminal.stop_too(signal);
+        }
+    }
+    // A Ctrl-C reaches the job and us at once, and the job may have been quicker.
+    interrupted |= keeper.report.as_ref().is_some_and(|report| report.signal == Some(Signal::INT))
+        && std::iter::from_fn(|| inbox.take()).any(|it| it.signal == Signal::INT.number() && it.from_kernel);
+    drop(terminal);
+    let report = keeper.wait();
+    let unsaved =
+        destination.as_mut().and_then(|it| it.complete(&report, keeper.unsaved.map(Errno::from_raw_os_error)).err());
+    Ok(Wrapped { report, unsaved, interrupted })
+}
+
+/// `lent` is the terminal if the job has a process group of its own, and so has missed what was sent to ours.
+fn deliver(arrival: Arrival, keeper: &Keeper, lent: Option<&Terminal>) {
+    let Some(signal) = Signal::new(arrival.signal).filter(|_| !signals::is_ignored(arrival.signal)) else { return };
+    let from_terminal = arrival.from_kernel && matches!(signal, Signal::INT | Signal::QUIT | Signal::WINCH);
+    let request = match (signal, lent) {
+        (Signal::CONT, Some(terminal)) => return terminal.resume(),
+        (Signal::TSTP, None) => return raise(signal),
+        (Signal::TSTP, Some(terminal)) => return terminal.signal_job(signal),
+        (Signal::CONT, None) => return,
+        (_, None) if from_terminal => return,
+        _ if from_terminal || FORWARDED.contains(&signal) => Request::Signal(signal),
+        _ => Request::Cancel(signal),
+    };
+    let _ = request.send(&keeper.socket, &[]);
+}
+
+/// Lets a signal have its default effect on this process.
+fn raise(signal: Signal) {
+    let mask = Set::default().block();
+    let _ = signals::kill(rustix::process::getpid().as_raw_pid(), signal.number());
+    mask.without([signal.number()].into_iter().collect()).mask();
+    mask.mask();
+}
