@@ -114,6 +114,8 @@ pub(crate) fn init(name: &str) -> ExitCode {
         enclose();
     }
     show_programs();
+    // Threads use up pids, so that the body's is not also that of a job in its own namespace.
+    (0..8).for_each(|_| thread::spawn(|| {}).join().expect("a thread"));
     let body = this_program(BODY, name).spawn().map(|body| Pid::from_child(&body)).expect("cannot start the body");
     let status = loop {
         match process::wait(WaitOptions::empty()).expect("wait") {

@@ -6,6 +6,7 @@ mod crashes;
 mod doctor;
 mod harness;
 mod input;
+mod library;
 mod limits;
 mod oom;
 mod report;
@@ -24,6 +25,7 @@ fn main() -> std::process::ExitCode {
         oom::TESTS,
         teardown::TESTS,
         crashes::TESTS,
+        library::TESTS,
         limits::TESTS,
         report::TESTS,
         signals::TESTS,
