@@ -16,7 +16,7 @@ fn main() -> std::io::Result<()> {
         let found = Command::new("cc").arg(format!("-print-file-name={file}")).output();
         found.is_ok_and(|found| found.stdout.starts_with(b"/"))
     };
-    if !["libc.a", "rcrt1.o", "libgcc_eh.a"].into_iter().all(has) {
+    if !["libc.a", "libgcc_eh.a"].into_iter().all(has) {
         println!("cargo::warning=there is no static libc (glibc-static), so `jobcell run` starts more slowly");
         return Ok(());
     }
@@ -24,7 +24,8 @@ fn main() -> std::io::Result<()> {
     for library in ["c", "gcc_s", "util", "rt", "pthread", "m", "dl"] {
         fs::write(Path::new(&out).join(format!("lib{library}.so")), "GROUP(-l:libc.a -l:libgcc_eh.a -l:libgcc.a)\n")?;
     }
-    for argument in [&format!("-L{out}"), "-static-pie"] {
+    // At a fixed address, the program has no pointers to relocate at each start.
+    for argument in [&format!("-L{out}"), "-static", "-no-pie"] {
         println!("cargo::rustc-link-arg-bin=jobcell={argument}");
     }
     Ok(())

@@ -230,7 +230,7 @@ fn spawn(plan: Plan, handles: Handles) -> rustix::io::Result<Child<Plan>> {
 #[expect(unsafe_code)]
 fn reap(process: Child<Plan>) -> Option<Reaped> {
     let (_, ending) = jobcell_sys::reap(Some(process.pid())).ok()??;
-    if matches!(ending, Reaped::Exited(_)) || process.namespaces {
+    if (matches!(ending, Reaped::Exited(_)) || process.namespaces) && !process.owner.exits_soon() {
         // SAFETY: a keeper exits only when it has no child, and a PID namespace is empty before its first process ends.
         unsafe { process.release() };
     }

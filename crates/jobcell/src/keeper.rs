@@ -346,7 +346,9 @@ impl Keeper<'_> {
             self.cell.vacate_lodge(&self.parents);
         }
         let status = if self.should_try_again() { TRY_AGAIN } else { 0 };
-        self.main.take().into_iter().for_each(Launcher::release);
+        if !self.plan.owner.exits_soon() {
+            self.main.take().into_iter().for_each(Launcher::release);
+        }
         // The kernel closes the descriptors in one go.
         std::mem::forget(self);
         status

@@ -32,6 +32,13 @@ pub enum Owner {
     Pool { umask: u32 },
 }
 
+impl Owner {
+    /// Whether the keeper's memory goes when the job has ended, so that freeing parts of it would only cost time.
+    pub fn exits_soon(self) -> bool {
+        !matches!(self, Self::Program { .. })
+    }
+}
+
 /// One of the job's logs.
 #[derive(Debug)]
 pub struct Log {
