@@ -5,7 +5,9 @@ use std::{
     os::unix::ffi::OsStrExt,
 };
 
-use jobcell::{Bandwidth, CpuSet, Cpus, JobSpec, OnOom, Rlimit, Size, Span, Text};
+use jobcell::{
+    Bandwidth, CpuSet, Cpus, Device, JobSpec, Network, OnOom, Port, Rlimit, Rootfs, Size, Span, Text, Volume,
+};
 
 /// Each has the name of a field of [`JobSpec`].
 #[derive(Debug, Clone, Default, clap::Args)]
@@ -65,6 +67,30 @@ pub struct JobOptions {
     /// Directory to start in
     #[arg(short, long, value_name = "DIR")]
     workdir: Option<OsString>,
+    /// For code that is not trusted: a read-only host without homes, no network, no privileges
+    #[arg(long)]
+    sandbox: bool,
+    /// Let the sandbox make Unix sockets, and so reach those of the host that it sees
+    #[arg(long)]
+    unix_sockets: bool,
+    /// Directory that is the job's root; its changes are kept only with :rw
+    #[arg(long, value_name = "DIR[:rw]")]
+    rootfs: Option<Rootfs>,
+    /// Show a path or a named volume in the job; tmpfs:TARGET[:SIZE] is an empty directory in memory
+    #[arg(short, long, value_name = "SOURCE[:TARGET][:ro]")]
+    volume: Vec<Volume>,
+    /// The host's network, none, or that of a CNI configuration [default: host, and none in a sandbox]
+    #[arg(long, value_name = "host|none|NAME")]
+    network: Option<Network>,
+    /// Give the job a free port in $PORT_NAME, or map one into its CNI network
+    #[arg(long, value_name = "NAME|[HOST:]PORT[/udp]")]
+    port: Vec<Port>,
+    /// Allow this device, and deny those that are not named
+    #[arg(long, value_name = "PATH[:TARGET][:r]")]
+    device: Vec<Device>,
+    /// GPUs that the job has to itself; it is denied the others
+    #[arg(long, value_name = "N")]
+    gpus: Option<u32>,
     /// Share the caller's PID, mount and IPC namespaces, even as root
     #[arg(long)]
     no_namespaces: bool,
@@ -85,6 +111,12 @@ impl JobOptions {
         spec.unset_env.extend(self.unset_env.into_iter().map(Text));
         spec.clear_env |= self.clear_env;
         spec.workdir = self.workdir.map(Text).or(spec.workdir.take());
+        replace!(rootfs, network, gpus);
+        spec.sandbox |= self.sandbox;
+        spec.unix_sockets |= self.unix_sockets;
+        spec.volume.extend(self.volume);
+        spec.port.extend(self.port);
+        spec.device.extend(self.device);
         spec.no_namespaces |= self.no_namespaces;
     }
 }

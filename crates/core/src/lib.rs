@@ -9,5 +9,8 @@ mod values;
 pub mod verdict;
 
 pub use report::{Cleanup, CleanupState, Oom, OomLimit, Outcome, Report, Stats, Usage};
-pub use spec::{InvalidSpec, JobSpec, OnOom, Resize};
-pub use values::{Bandwidth, CpuSet, Cpus, InvalidValue, Resource, Rlimit, Signal, Size, Span, Text};
+pub use spec::{InvalidSpec, JobSpec, OnOom, Prepared, Resize};
+pub use values::{
+    Bandwidth, CpuSet, Cpus, Device, InvalidValue, Network, Port, Resource, Rlimit, Rootfs, Signal, Size, Span, Text,
+    Volume, VolumeSource,
+};

@@ -1,10 +1,13 @@
 //! What to run, and under which limits.
 
+mod confinement;
+
 use std::{collections::BTreeMap, os::unix::ffi::OsStrExt, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Bandwidth, CpuSet, Cpus, Rlimit, Size, Span, Text};
+pub use self::confinement::Prepared;
+use crate::{Bandwidth, CpuSet, Cpus, Device, Network, Port, Rlimit, Rootfs, Size, Span, Text, Volume};
 
 /// Less than this cannot hold a process.
 const LEAST_MEMORY: Size = Size::mib(1);
@@ -76,6 +79,36 @@ pub struct JobSpec {
     /// The directory to start in.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub workdir: Option<Text>,
+    /// Treat the job as hostile: it sees the host read-only and without homes, and has no network and no privileges.
+    #[serde(skip_serializing_if = "is_default")]
+    pub sandbox: bool,
+    /// Let a sandbox make Unix sockets, and so connect to those of the host that it can see.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unix_sockets: bool,
+    /// Where a sandbox starts if it has no `workdir` and can see this directory. By default, the caller's.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub called_from: Option<Text>,
+    /// The directory that is the root of the job's files.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rootfs: Option<Rootfs>,
+    /// Files that appear in the job.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub volume: Vec<Volume>,
+    /// By default the host's, and none in a sandbox.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub network: Option<Network>,
+    /// Ports of the host that are the job's.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub port: Vec<Port>,
+    /// The only devices that the job may use, apart from the likes of `/dev/null`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub device: Vec<Device>,
+    /// How many GPUs the job has to itself. It is denied the others.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub gpus: Option<u32>,
+    /// What the program that starts the job has made ready for it.
+    #[serde(skip)]
+    pub prepared: Prepared,
     /// Share the caller's PID, mount and IPC namespaces, even as root.
     #[serde(skip_serializing_if = "is_default")]
     pub no_namespaces: bool,
@@ -165,6 +198,7 @@ impl JobSpec {
     pub fn validate(&self) -> Result<(), InvalidSpec> {
         require(!self.command.is_empty(), "there is no command: name the program to run")?;
         self.size().validate()?;
+        self.validate_confinement()?;
         require(self.swap.is_none() || self.memory.is_some(), "--swap is granted on top of --memory: give both")?;
         require(
             self.cpu_weight.is_none_or(|weight| (1..=10_000).contains(&weight)),

@@ -1,6 +1,8 @@
 //! The values that users type. Each has one parser, which serves the command line and spec files alike.
 
 mod cpu;
+mod mount;
+mod network;
 mod rlimit;
 mod signal;
 mod size;
@@ -8,6 +10,8 @@ mod span;
 mod text;
 
 pub use cpu::{CpuSet, Cpus};
+pub use mount::{Device, Rootfs, Volume, VolumeSource};
+pub use network::{Network, Port};
 pub use rlimit::{Resource, Rlimit};
 pub use signal::Signal;
 pub use size::{Bandwidth, Size};

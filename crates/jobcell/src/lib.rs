@@ -38,8 +38,9 @@ pub use control::{Control, Exec};
 pub use error::Error;
 pub use job::Job;
 pub use jobcell_core::{
-    Bandwidth, Cleanup, CleanupState, CpuSet, Cpus, InvalidSpec, InvalidValue, JobSpec, OnOom, Oom, OomLimit, Outcome,
-    Report, Resize, Resource, Rlimit, Signal, Size, Span, Stats, Text, Usage, verdict::OWN_FAILURE,
+    Bandwidth, Cleanup, CleanupState, CpuSet, Cpus, Device, InvalidSpec, InvalidValue, JobSpec, Network, OnOom, Oom,
+    OomLimit, Outcome, Port, Prepared, Report, Resize, Resource, Rlimit, Rootfs, Signal, Size, Span, Stats, Text,
+    Usage, Volume, VolumeSource, verdict::OWN_FAILURE,
 };
 pub use stdio::Stdio;
 pub use wrapper::{Wrapped, wrap};

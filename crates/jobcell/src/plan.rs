@@ -102,6 +102,10 @@ pub struct Order<'a> {
 impl<'a> Order<'a> {
     pub fn new(spec: &'a JobSpec, owner: Owner, signal_mask: Set) -> Result<Self, Error> {
         spec.validate()?;
+        let others = [("--port", !spec.port.is_empty()), ("--gpus", spec.gpus.is_some())];
+        if let Some(option) = spec.needs_namespaces().or(others.into_iter().find(|it| it.1).map(|it| it.0)) {
+            return Err(Error::Unenforceable { option, reason: "this version lacks it: leave it out".into() });
+        }
         let account = spec.user.as_deref().map(Account::find).transpose()?;
         let namespaces = !spec.no_namespaces && rustix::process::geteuid().is_root();
         Ok(Self { spec, owner, namespaces, signal_mask, submitter: None, account, launched: jobcell_sys::now() })

@@ -35,7 +35,7 @@ impl Text {
         })
     }
 
-    fn stored(&self) -> impl fmt::Display {
+    pub(crate) fn stored(&self) -> impl fmt::Display {
         fmt::from_fn(|f| {
             self.0.as_bytes().utf8_chunks().try_for_each(|chunk| {
                 f.write_str(chunk.valid())?;
