@@ -48,9 +48,7 @@ pub fn scratch() -> PathBuf {
 }
 
 fn unshare(namespaces: UnshareFlags) {
-    // Deprecated for its flag that unshares descriptors, which is not among ours.
-    #[allow(deprecated)]
-    rustix::thread::unshare(namespaces).expect("cannot make namespaces");
+    jobcell_sys::unshare(namespaces).expect("cannot make namespaces");
 }
 
 fn this_program(stage: &str, name: &str) -> Command {
@@ -109,6 +107,7 @@ fn supervise(mut init: Command, cgroup: Option<&Cgroup>) -> Result<(), String> {
 pub(crate) fn init(name: &str) -> ExitCode {
     process::set_parent_process_death_signal(Some(Signal::KILL)).expect("a death signal");
     process::setsid().expect("a session without a terminal");
+    close_fds::set_fds_cloexec(3, &[]);
     let enclosed = !under_systemd();
     if enclosed {
         enclose();

@@ -1,10 +1,20 @@
 //! Lists the tests, and runs each in an enclosure.
 
-use std::{env, process::ExitCode, thread};
+use std::{
+    env,
+    process::ExitCode,
+    sync::Mutex,
+    thread,
+    time::{Duration, Instant},
+};
 
 use libtest_mimic::{Arguments, Completion, Failed, Trial};
 
 use crate::{Need, enclosure, leaks, needs};
+
+/// A test that takes longer is named, so that the whole run can be kept short.
+const SLOW: Duration = Duration::from_secs(10);
+static SLOW_TESTS: Mutex<Vec<String>> = Mutex::new(Vec::new());
 
 /// One test. [`tests!`](crate::tests) makes these.
 #[derive(Clone, Copy)]
@@ -47,7 +57,9 @@ pub fn main(modules: &[&[Test]]) -> ExitCode {
             let trials = tests
                 .filter(|test| !needs::under_systemd() || test.needs.contains(&Need::Systemd))
                 .map(|test| Trial::ignorable_test(test.name, move || run(test)));
-            libtest_mimic::run(&arguments, trials.collect()).exit_code()
+            let conclusion = libtest_mimic::run(&arguments, trials.collect());
+            SLOW_TESTS.lock().expect("a list").iter().for_each(|line| println!("{line}"));
+            conclusion.exit_code()
         }
     }
 }
@@ -55,6 +67,13 @@ pub fn main(modules: &[&[Test]]) -> ExitCode {
 fn run(test: Test) -> Result<Completion, Failed> {
     match needs::ALWAYS.iter().chain(test.needs).find(|need| !need.is_met()) {
         Some(need) => Ok(Completion::ignored_with(format_args!("needs {need}"))),
-        None => enclosure::run(test.name).map(|()| Completion::Completed).map_err(Failed::from),
+        None => {
+            let start = Instant::now();
+            let result = enclosure::run(test.name);
+            if start.elapsed() > SLOW {
+                SLOW_TESTS.lock().expect("a list").push(format!("slow: {} took {:.0?}", test.name, start.elapsed()));
+            }
+            result.map(|()| Completion::Completed).map_err(Failed::from)
+        }
     }
 }

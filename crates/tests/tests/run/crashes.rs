@@ -106,7 +106,7 @@ fn the_sweep_spares_living_jobs() {
 
 fn the_sweep_spares_a_job_that_it_cannot_see() {
     let living = job("--memory 64M sh -c 'echo ready; cat'").start().ready();
-    let apart = "unshare --pid --fork --mount-proc --net sh -c 'mount -t tmpfs tmpfs /run && \"$@\"' sh";
+    let apart = "unshare --pid --fork --mount-proc --net --ipc";
     job("--memory 64M true").through(apart).run().exited(0);
     living.finish().exited(0);
 }

@@ -14,7 +14,7 @@ pub const TESTS: &[Test] = tests![
     a_person_gets_the_same_fixes,
 ];
 
-const NAMES: [&str; 8] = ["memory", "swap", "cpus", "cpuset", "pids", "io", "suspend", "namespaces"];
+const NAMES: [&str; 9] = ["memory", "swap", "cpus", "cpu_time", "cpuset", "pids", "io", "suspend", "namespaces"];
 
 fn diagnosis(doctor: Script) -> Value {
     serde_json::from_str(&doctor.run().output()).unwrap()
@@ -47,6 +47,7 @@ fn assert_agreement(caller: fn(Script) -> Script) -> BTreeMap<String, bool> {
     for (name, limit) in [
         ("memory", "--memory 64M"),
         ("cpus", "--cpus 1"),
+        ("cpu_time", "--cpu-time 1h"),
         ("cpuset", &cpuset),
         ("pids", "--pids 9"),
         ("io", "--read-bps 1G"),

@@ -158,7 +158,7 @@ fn cpu_time_is_not_wall_time() {
 }
 
 fn a_job_cannot_lift_its_limits() {
-    let attempts = r#"for dir in $(find /sys/fs/cgroup -type d); do
+    let attempts = r#"for dir in $(find /sys/fs/cgroup -name cgroup.procs -printf "%h "); do
         echo 0 >$dir/cgroup.procs && echo moved; mkdir $dir/mine && echo made; done 2>/dev/null"#;
     let ended = job(format!("--memory 16M sh -c '{attempts}; exec misbehave alloc 64'")).run();
     out_of_memory(&ended, OomLimit::Job);

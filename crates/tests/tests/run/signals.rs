@@ -13,6 +13,7 @@ pub const TESTS: &[Test] = tests![
     a_signal_from_elsewhere_is_reported_as_such,
     an_exit_code_that_looks_like_a_signal_is_not_one,
     the_job_is_not_an_init,
+    a_jobs_end_hangs_up_on_nobody,
     a_job_that_signals_everyone_does_not_lose_its_report,
 ];
 
@@ -73,6 +74,16 @@ fn the_job_is_not_an_init() {
     job("--rlimit core=0 sh -c 'kill -ABRT $$; echo survived'").run().says("SIGABRT").outcome(Outcome::Signaled, 134);
     let orphans = "(true &) | cat; while ps -eo stat= | grep -q Z; do sleep 0.01; done; echo reaped";
     assert_eq!(sh(format!("jobcell run sh -c '{orphans}'")).run().output(), "reaped");
+}
+
+/// When a process ends whose parent is in another group of the same session, and its own group is an orphan with a
+/// stopped member, the kernel sends that whole group SIGHUP. A service's group is such an orphan.
+fn a_jobs_end_hangs_up_on_nobody() {
+    for mode in MODES {
+        let stop = "sleep 600 & kill -STOP $!; until grep -q stopped /proc/$!/status; do :; done";
+        let script = format!("{stop}; jobcell run {mode} sleep 0.2; kill -9 $!; wait $!");
+        sh(format!("setsid --wait sh -c '{script}'")).run().status(137);
+    }
 }
 
 fn a_job_that_signals_everyone_does_not_lose_its_report() {

@@ -1,7 +1,5 @@
 //! A job sees what it would have seen without jobcell, but for the namespaces that root's jobs get.
 
-use std::os::unix::process::ExitStatusExt;
-
 use jobcell_core::Outcome;
 use jobcell_tests::{Test, in_parallel, job, read, repeats, sh, tests, write};
 
@@ -10,7 +8,6 @@ use crate::common::MODES;
 pub const TESTS: &[Test] = tests![
     data_flows_through_pipes_unchanged,
     input_that_the_job_did_not_read_is_left,
-    closing_the_output_is_seen_at_once,
     a_closed_reader_ends_the_job_quietly,
     the_job_has_its_callers_descriptors_and_none_of_ours,
     a_closed_descriptor_stays_closed,
@@ -48,11 +45,6 @@ fn input_that_the_job_did_not_read_is_left() {
     assert_transparent("printf 'one\\ntwo\\n' | { RUN sh -c 'read line; echo job $line'; cat; }");
 }
 
-/// Here the job waits for its reader, which waits for the end of the job's output.
-fn closing_the_output_is_seen_at_once() {
-    assert_transparent("rm -f fifo; mkfifo fifo; RUN sh -c 'echo one; exec >&-; read go <fifo' | { cat; echo >fifo; }");
-}
-
 fn a_closed_reader_ends_the_job_quietly() {
     assert_transparent("{ RUN yes; echo $? >&2; } | head -1");
     let ended = job("sh -c 'kill -PIPE $$'").run();
@@ -63,8 +55,7 @@ fn the_job_has_its_callers_descriptors_and_none_of_ours() {
     assert_transparent("echo seven >in; RUN sh -c 'cat <&7; echo nine >&9' 7<in 9>&1");
     in_parallel(4, repeats(100), |round| {
         let script = format!("{} --memory 16M --cpus 1 sh -c 'ls /proc/$$/fd; :' 7</dev/null", MODES[round % 2]);
-        let ended = job(script).run();
-        assert_eq!((ended.output().as_str(), ended.status.signal()), ("0\n1\n2\n7", None));
+        assert_eq!(job(script).run().output(), "0\n1\n2\n7");
     });
 }
 

@@ -12,7 +12,6 @@ pub const TESTS: &[Test] = tests![
     without_a_cgroup_a_fork_storm_is_ended,
     without_a_cgroup_killing_the_runner_ends_the_job,
     without_a_cgroup_limits_are_refused,
-    without_a_cgroup_cpu_time_is_enforced_or_refused,
     a_delegated_cgroup_gives_limits,
     root_can_run_a_job_as_another_user,
     another_users_job_has_no_powers_left,
@@ -55,18 +54,12 @@ fn without_a_cgroup_killing_the_runner_ends_the_job() {
 }
 
 fn without_a_cgroup_limits_are_refused() {
-    for limit in ["--memory 64M", "--cpus 1", "--cpu-weight 50", "--cpuset 0", "--pids 9", "--write-bps 1M"] {
+    for limit in
+        ["--memory 64M", "--cpus 1", "--cpu-time 1h", "--cpu-weight 50", "--cpuset 0", "--pids 9", "--write-bps 1M"]
+    {
         job(format!("{limit} {MARK}")).as_user().run().refused(limit.split(' ').next().unwrap());
     }
     assert_never_ran();
-}
-
-fn without_a_cgroup_cpu_time_is_enforced_or_refused() {
-    let ended = job("--cpu-time 0.5 sh -c 'while :; do misbehave alloc 1; done'").as_user().run();
-    match ended.code() {
-        125 => ended.refused("--cpu-time"),
-        _ => assert!(ended.outcome(Outcome::CpuTimeExceeded, 124).usage.cpu_seconds >= Some(0.5), "{ended}"),
-    }
 }
 
 fn a_delegated_cgroup_gives_limits() {
