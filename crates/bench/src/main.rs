@@ -4,6 +4,7 @@ mod contenders;
 mod kill;
 mod launch;
 mod measure;
+mod queue;
 mod watch;
 
 use std::{env, process::ExitCode, thread};
@@ -17,6 +18,12 @@ const SECTIONS: &[(&str, fn())] = &[
     ("library", launch::through_the_library),
     ("kill", kill::a_large_job),
     ("watch", watch::a_long_job),
+    ("rate", queue::many_short_jobs),
+    ("submit", queue::one_job),
+    ("memory", queue::memory_for_each_job),
+    ("restart", queue::restart),
+    ("million", queue::a_million_jobs),
+    ("output", queue::output),
 ];
 
 fn main() -> ExitCode {

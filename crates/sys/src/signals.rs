@@ -91,6 +91,8 @@ pub struct Arrival {
     pub signal: i32,
     /// Whether the kernel sent it, as it does for a terminal.
     pub from_kernel: bool,
+    /// The sender's pid, which is 0 outside our PID namespace, and its user.
+    pub sender: (i32, u32),
 }
 
 /// Signals that are blocked and read as data.
@@ -112,7 +114,11 @@ impl Inbox {
         let mut info = [0u8; 128];
         rustix::io::read(&self.0, &mut info).ok()?;
         let field = |index: usize| i32::from_ne_bytes(info.as_chunks().0[index]);
-        Some(Arrival { signal: field(0), from_kernel: field(2) == linux::SI_KERNEL as i32 })
+        Some(Arrival {
+            signal: field(0),
+            from_kernel: field(2) == linux::SI_KERNEL as i32,
+            sender: (field(3), field(4) as u32),
+        })
     }
 }
 

@@ -1,0 +1,199 @@
+//! What a caller asks the queue to run.
+
+use std::{collections::BTreeMap, ffi::OsStr, os::unix::ffi::OsStrExt, path::Path};
+
+use jobcell::{Cpus, JobSpec, Size, Text};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize};
+
+use super::{Code, Indexes, JobId, Name, Problem};
+
+/// The kernel's limit on one argument, with its NUL.
+const LONGEST_ARGUMENT: usize = 128 << 10;
+/// More than the kernel passes to a program under the usual stack limit.
+const MOST_TEXT: usize = 2 << 20;
+const LEAST_LOG_CAP: Size = Size::from_bytes(1024);
+const PLACEHOLDER: &[u8] = b"{}";
+
+/// Queues a job, or an array of jobs. A field has the name of its command-line option.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+#[schemars(deny_unknown_fields)]
+pub struct Submission {
+    /// What to run, and under which limits.
+    #[serde(flatten, deserialize_with = "rest")]
+    pub spec: JobSpec,
+    /// A name for it. Submitting the same again changes nothing; submitting something else under it is an error.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub id: Option<Name>,
+    /// One job for each of these indexes, which it finds in `JOBCELL_INDEX`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub array: Option<Indexes>,
+    /// One job for each of these, which takes the place of `{}` in the command, or else is its last argument.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub each: Option<Vec<Text>>,
+    /// Its place among its user's jobs: higher goes first.
+    pub priority: i32,
+    /// The CPUs to set aside for each job; by default `cpus`, or else 1.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_cpus: Option<Cpus>,
+    /// The memory to set aside for each job; by default `memory`, or else none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub request_memory: Option<Size>,
+    /// Keep at most this much of each output stream, and at least the last half of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub log_cap: Option<Size>,
+    /// Do not start it until it is released.
+    pub hold: bool,
+    /// The submitter's environment, which `env`, `unset_env` and `clear_env` then change.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub inherit: BTreeMap<Text, Text>,
+    /// The submitter's file mode mask; 18 (octal 022) by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(range(max = 0o777))]
+    pub umask: Option<u32>,
+    /// Makes a submission without an `id` safe to repeat: any name that the caller has not used before.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<Name>,
+}
+
+/// Reads the fields that are not the queue's, and names the one that is wrong, which plain flattening does not.
+fn rest<'de, D: Deserializer<'de>>(deserializer: D) -> Result<JobSpec, D::Error> {
+    serde_path_to_error::deserialize(serde_json::Value::Object(Deserialize::deserialize(deserializer)?))
+        .map_err(serde::de::Error::custom)
+}
+
+/// What a submission queued.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Submitted {
+    /// Names the job, or the whole array.
+    pub id: JobId,
+    /// The indexes of an array, whose jobs are named `ID:INDEX`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub array: Option<Indexes>,
+    /// False if it had been submitted before.
+    pub created: bool,
+    /// What the submitter should know.
+    pub notices: Vec<String>,
+}
+
+fn require(holds: bool, otherwise: &str) -> Result<(), Problem> {
+    holds.then_some(()).ok_or_else(|| Code::Invalid.because(otherwise))
+}
+
+impl Submission {
+    /// The indexes of its jobs, if it is an array.
+    pub fn indexes(&self) -> Option<Indexes> {
+        self.array.or_else(|| Some(Indexes { first: 1, last: self.each.as_ref()?.len().try_into().ok()? }))
+    }
+
+    /// Checks what can be checked without an agent.
+    pub fn validate(&self) -> Result<(), Problem> {
+        let spec = &self.spec;
+        spec.validate().map_err(|invalid| Code::Invalid.because(invalid))?;
+        require(self.array.is_none() || self.each.is_none(), "--array and --each both make an array: give one")?;
+        require(self.each.as_ref().is_none_or(|items| !items.is_empty()), "--each has no lines, so nothing would run")?;
+        require(
+            self.request_cpus.zip(spec.cpus).is_none_or(|(request, limit)| request <= limit)
+                && self.request_memory.zip(spec.memory).is_none_or(|(request, limit)| request <= limit),
+            "a request is above its limit: lower the request, or raise --cpus or --memory",
+        )?;
+        require(self.log_cap.is_none_or(|cap| cap >= LEAST_LOG_CAP), "--log-cap is too small: give at least 1K")?;
+        require(self.umask.is_none_or(|umask| umask <= 0o777), "umask is at most 511, which is octal 777")?;
+        require(
+            spec.workdir.as_ref().is_none_or(|workdir| Path::new(&workdir.0).is_absolute()),
+            "workdir is relative, and the agent does not know to what: begin it with /",
+        )?;
+        require(
+            self.inherit.keys().all(|name| !name.is_empty() && !name.as_bytes().contains(&b'=')),
+            "the name of an inherited variable is empty or holds '='",
+        )?;
+        let variables = self.inherit.iter().chain(&spec.env).map(|(name, value)| name.len() + 1 + value.len());
+        let sizes = variables.chain(spec.command.iter().map(|argument| argument.len()));
+        let placeholders = spec.command.iter().map(|argument| split(argument).count() - 1).sum::<usize>().max(1);
+        let longest_item = self.each.iter().flatten().map(|item| item.len()).max().unwrap_or(0);
+        if sizes.clone().chain([longest_item]).any(|size| size >= LONGEST_ARGUMENT)
+            || sizes.map(|size| size + 1).sum::<usize>() + placeholders * longest_item > MOST_TEXT
+        {
+            let why = "Linux passes a program at most 128K in one argument or variable, and 2M in all: use a file";
+            return Err(Code::TooLarge.because(why));
+        }
+        self.check_for_shell()
+    }
+
+    /// Refuses to paste a line into the text of a shell script where the shell would obey it.
+    fn check_for_shell(&self) -> Result<(), Problem> {
+        let is_shell = |word: &Text| {
+            let name = Path::new(&word.0).file_name().and_then(OsStr::to_str);
+            matches!(name, Some("sh" | "ash" | "bash" | "dash" | "ksh" | "zsh" | "fish" | "csh" | "tcsh"))
+        };
+        let takes_script = |word: &Text| matches!(word.as_bytes(), [b'-', flags @ ..] if flags.ends_with(b"c"));
+        let mut words = self.spec.command.iter().skip_while(|word| !is_shell(word));
+        let script = words.find(|word| takes_script(word)).and(words.next());
+        // A script that is only `{}` runs each line as a command, on purpose.
+        if !script.is_some_and(|script| script.as_bytes() != PLACEHOLDER && split(script).count() > 1) {
+            return Ok(());
+        }
+        let is_special = |item: &&Text| item.as_bytes().iter().any(|byte| b"$`'\"\\;&|<>()\n".contains(byte));
+        self.each.iter().flatten().find(is_special).map_or(Ok(()), |item| {
+            let fix = r#"pass it as an argument, as in sh -c 'xz "$1"' sh {}"#;
+            Err(Code::Invalid.because(format_args!("{{}} is inside a shell script, which would obey '{item}': {fix}")))
+        })
+    }
+
+    /// The command of the job that has this line of `each`.
+    pub(crate) fn command_for(&self, item: Option<&Text>) -> Vec<Text> {
+        let command = &self.spec.command;
+        let Some(item) = item else { return command.clone() };
+        if command.iter().all(|argument| split(argument).count() == 1) {
+            return command.iter().chain([item]).cloned().collect();
+        }
+        let fill = |argument| Text::new(OsStr::from_bytes(&split(argument).collect::<Vec<_>>().join(item.as_bytes())));
+        command.iter().map(fill).collect()
+    }
+}
+
+/// The pieces of an argument around each `{}`.
+fn split(argument: &Text) -> impl Iterator<Item = &[u8]> {
+    let mut rest = Some(argument.as_bytes());
+    std::iter::from_fn(move || {
+        let text = rest?;
+        let found = text.windows(PLACEHOLDER.len()).position(|pair| pair == PLACEHOLDER);
+        rest = found.map(|at| &text[at + PLACEHOLDER.len()..]);
+        Some(&text[..found.unwrap_or(text.len())])
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn each(command: &[&str], item: &str) -> Submission {
+        Submission { spec: JobSpec::new(command), each: Some(vec![Text::new(item)]), ..Default::default() }
+    }
+
+    #[test]
+    fn a_line_stays_one_argument_and_is_not_expanded_again() {
+        let item = Text::new("a {} b");
+        let command = each(&["cp", "{}", "{}.{}"], "").command_for(Some(&item));
+        assert_eq!(command, JobSpec::new(["cp", "a {} b", "a {} b.a {} b"]).command);
+        assert_eq!(each(&["xz"], "").command_for(Some(&item)), JobSpec::new(["xz", "a {} b"]).command);
+    }
+
+    #[test]
+    fn a_line_is_never_pasted_where_a_shell_would_obey_it() {
+        assert!(each(&["nice", "/bin/bash", "-ec", "xz {}"], "a; rm b").validate().is_err());
+        assert_eq!(each(&["sh", "-c", "xz {}"], "a.txt").validate(), Ok(()));
+        assert_eq!(each(&["sh", "-c", "xz \"$1\"", "sh", "{}"], "a; rm b").validate(), Ok(()));
+        assert_eq!(each(&["sh", "-c", "{}"], "a; b").validate(), Ok(()));
+    }
+
+    #[test]
+    fn a_wrong_field_is_named() {
+        let error = |json| serde_json::from_str::<Submission>(json).unwrap_err().to_string();
+        assert!(error(r#"{"command": ["true"], "memroy": "1G"}"#).contains("unknown field `memroy`"));
+        assert!(error(r#"{"command": ["true"], "pids": "many"}"#).starts_with("pids: "));
+        let good: Submission = serde_json::from_str(r#"{"command": ["true"], "priority": 2}"#).unwrap();
+        assert_eq!((good.priority, good.spec), (2, JobSpec::new(["true"])));
+    }
+}

@@ -1,0 +1,217 @@
+//! Starting jobs, and learning of their end.
+
+use std::{
+    fs, io,
+    mem::MaybeUninit,
+    os::fd::{AsFd, AsRawFd, RawFd},
+    time::Instant,
+};
+
+use jiff::Timestamp;
+use jobcell::{
+    CleanupState, Cpus, JobSpec, Outcome, Report, Resize, Text,
+    pool::{Launch, Logs, Watch},
+};
+use rustix::event::{Timespec, epoll};
+
+use super::{Queue, RETRY_AFTER, Running};
+use crate::{
+    api::{EventKind, Filter, State, Submission},
+    place::{Key, Scope},
+    scheduler::{Amount, Grant},
+    store::{Entry, Result},
+};
+
+/// The most jobs that start, or end, in one turn, so that requests are served in between.
+const PER_TURN: usize = 64;
+pub const DISK_FULL: &str = "the agent's disk is full";
+
+/// What a job asks for, with limits that may have changed since its submission.
+pub fn demand(submission: &Submission, resize: Resize) -> Amount {
+    fn within<T: Ord>(request: Option<T>, limit: Option<T>) -> Option<T> {
+        request.into_iter().chain(limit).min()
+    }
+    let limits = merge(submission.spec.size(), resize);
+    Amount {
+        millis: within(submission.request_cpus, limits.cpus).unwrap_or(Cpus::ONE).millis().into(),
+        bytes: within(submission.request_memory, limits.memory).unwrap_or_default().bytes(),
+    }
+}
+
+pub fn merge(old: Resize, new: Resize) -> Resize {
+    Resize { memory: new.memory.or(old.memory), cpus: new.cpus.or(old.cpus), pids: new.pids.or(old.pids) }
+}
+
+pub fn resized(mut spec: JobSpec, resize: Resize) -> JobSpec {
+    Resize { memory: spec.memory, cpus: spec.cpus, pids: spec.pids } = merge(spec.size(), resize);
+    spec
+}
+
+pub fn lost(why: &str) -> Report {
+    Report::unmeasured(Outcome::Lost, 125, format!("lost: {why}"))
+}
+
+impl Queue {
+    /// Marks the jobs that start in this turn.
+    pub(super) fn admit(&mut self, now: Instant) -> Result<Vec<(Entry, Grant)>> {
+        self.stall.take_if(|(_, retry)| now >= *retry);
+        let mut starts = std::mem::take(&mut self.unstarted);
+        self.backlog = false;
+        if self.draining || self.stall.is_some() {
+            return Ok(starts);
+        }
+        while let Some((place, grant)) = self.scheduler.next() {
+            let Some(entry) = self.store.entry(place)?.filter(|entry| entry.state == State::Queued) else {
+                self.scheduler.release(grant);
+                continue;
+            };
+            if starts.is_empty() && !self.has_room(0)? {
+                self.scheduler.release(grant);
+                self.scheduler.enqueue(entry.waiting());
+                self.stall = Some((DISK_FULL.into(), now + RETRY_AFTER));
+                break;
+            }
+            let entry = Entry { state: State::Running, started: Some(Timestamp::now()), ..entry };
+            self.store.change(&entry, EventKind::Started)?;
+            starts.push((entry, grant));
+            if starts.len() >= PER_TURN {
+                self.backlog = true;
+                break;
+            }
+        }
+        Ok(starts)
+    }
+
+    pub(super) fn has_room(&self, bytes: u64) -> Result<bool> {
+        Ok(self.store.has_room(bytes)? && self.store.restock()?)
+    }
+
+    /// A limit above the agent's CPUs limits nothing, and cgroup v1 would refuse it.
+    pub(super) fn bounded_cpus(&self, cpus: Option<Cpus>) -> Option<Cpus> {
+        let most = Cpus::try_from(self.host.capacity.millis as f64 / 1000.0).ok();
+        cpus.map(|cpus| most.map_or(cpus, |most| cpus.min(most)))
+    }
+
+    /// `None` if the job's record is damaged.
+    fn launch(&self, entry: &Entry) -> Result<Option<Launch>> {
+        let key = entry.key();
+        let Some(batch) = self.store.batch(key.place.0)? else { return Ok(None) };
+        let Some((submission, mut env)) = batch.submission.zip(self.store.environment(key.place.0)?) else {
+            return Ok(None);
+        };
+        let item = if submission.each.is_some() { self.store.item(key.place)? } else { None };
+        if item.is_some() != submission.each.is_some() {
+            return Ok(None);
+        }
+        let command = submission.command_for(item.as_ref());
+        let mut spec = resized(submission.spec, entry.resize);
+        spec.command = command;
+        spec.cpus = self.bounded_cpus(spec.cpus);
+        spec.workdir.get_or_insert_with(|| Text::new("/"));
+
+        // A job that submits another does not pass its own index on.
+        env.retain(|name, _| !spec.clear_env && !spec.unset_env.contains(name) && name.0 != "JOBCELL_INDEX");
+        env.append(&mut spec.env);
+        let mut set = |name, value: &dyn ToString| env.insert(Text::new(name), Text::new(value.to_string()));
+        set("JOBCELL_ID", &batch.label.id(key.uid, Some(entry.slice)));
+        set("JOBCELL_ATTEMPT", &key.attempt);
+        if batch.label.is_array {
+            set("JOBCELL_INDEX", &key.place.1);
+        }
+        (spec.env, spec.unset_env, spec.clear_env) = (env, Vec::new(), true);
+
+        let [stdout, stderr] = [false, true].map(|stderr| self.host.home.output(key, stderr));
+        let logs = Logs { stdout, stderr, cap: submission.log_cap };
+        Ok(Some(Launch { spec, identity: batch.identity, umask: submission.umask.unwrap_or(0o022), logs }))
+    }
+
+    fn hand_over(&self, key: Key, launch: &Launch) -> Result<Watch, String> {
+        let dir = self.host.home.batch(key.place.0);
+        match fs::create_dir(&dir) {
+            Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
+                Err(format!("cannot make {}: {error}", dir.display()))
+            }
+            _ => self.host.pool.start(&key.to_string(), launch).map_err(|error| error.to_string()),
+        }
+    }
+
+    /// Starts the jobs that are marked as started on the disk.
+    pub(super) fn start(&mut self, starts: Vec<(Entry, Grant)>, now: Instant) -> Result<()> {
+        let mut failures = Vec::new();
+        for (entry, grant) in starts {
+            match self.launch(&entry)?.map(|launch| self.hand_over(entry.key(), &launch)) {
+                Some(Ok(watch)) => self.watch(entry.key(), Running { watch, grant, stuck: false })?,
+                failure => {
+                    self.scheduler.release(grant);
+                    failures.push((entry, failure.and_then(Result::err)));
+                }
+            }
+        }
+        if failures.is_empty() {
+            return Ok(());
+        }
+        self.backlog = true;
+        self.store.begin()?;
+        for (entry, cause) in failures {
+            if let Some(cause) = cause {
+                // The fault is the host's, so the job keeps its place.
+                self.change(&Entry { state: State::Queued, started: None, ..entry }, EventKind::Requeued)?;
+                self.stall = Some((cause, now + RETRY_AFTER));
+            } else {
+                let why = "failed to start: its record in the agent's store is damaged; submit it again";
+                self.end(entry, Report::unmeasured(Outcome::FailedToStart, 125, why))?;
+            }
+        }
+        self.store.commit()
+    }
+
+    pub(super) fn watch(&mut self, key: Key, running: Running) -> Result<()> {
+        let fd = running.watch.as_fd().as_raw_fd();
+        epoll::add(&self.epoll, &running.watch, epoll::EventData::new_u64(fd as u64), epoll::EventFlags::IN)
+            .map_err(io::Error::from)?;
+        self.watched.insert(fd, key);
+        self.running.insert(key, running);
+        Ok(())
+    }
+
+    /// Stores the reports of jobs that have ended, and frees the resources of those that are gone.
+    pub(super) fn reap(&mut self) -> Result<()> {
+        let mut events = [MaybeUninit::uninit(); PER_TURN];
+        let Ok((events, _)) = epoll::wait(&self.epoll, &mut events, Some(&Timespec::default())) else { return Ok(()) };
+        for event in events {
+            let fd = event.data.u64() as RawFd;
+            let key = self.watched[&fd];
+            let Some(running) = self.running.get_mut(&key) else { continue };
+            let report = if running.stuck { None } else { running.watch.try_report() };
+            running.stuck |= report.as_ref().is_some_and(|report| report.cleanup.state == CleanupState::Stuck);
+            let gone = if running.stuck { running.watch.is_released() } else { report.is_some() };
+            if let Some((entry, report)) = self.store.entry(key.place)?.zip(report) {
+                self.ahead.count_end();
+                self.end(entry, report)?;
+            }
+            if gone && let Some(running) = self.running.remove(&key) {
+                let _ = epoll::delete(&self.epoll, &running.watch);
+                self.watched.remove(&fd);
+                self.scheduler.release(running.grant);
+                self.finished.push(key);
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn end(&mut self, entry: Entry, report: Report) -> Result<()> {
+        let batch = entry.slice.batch;
+        if report.outcome == Outcome::Lost || report.cleanup.state == CleanupState::Stuck {
+            let id = self.batch(batch).map(|batch| batch.label.id(entry.uid, Some(entry.slice)).to_string());
+            crate::log(format_args!("job {}: {}", id.unwrap_or_default(), Text::new(&report.message)));
+        }
+        let ended =
+            Entry { state: State::Ended, signal: None, ended: Some(Timestamp::now()), report: Some(report), ..entry };
+        self.change(&ended, EventKind::Ended)?;
+        if self.store.first(Scope::of_batch(batch), Filter::Unfinished)?.is_none() {
+            // It goes only if no job has printed anything.
+            let _ = fs::remove_dir(self.host.home.batch(batch));
+        }
+        Ok(())
+    }
+}

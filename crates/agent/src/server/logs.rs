@@ -1,0 +1,129 @@
+//! Reading a job's output, which its keeper may be writing and rotating.
+
+use std::{
+    fs::File,
+    io::{self, Seek, SeekFrom},
+    path::Path,
+    pin::Pin,
+    time::Duration,
+};
+
+use axum::{
+    body::Body,
+    http::{header, request::Parts},
+    response::Response,
+};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    time::Instant,
+};
+use tokio_util::io::ReaderStream;
+
+use super::{Context, handlers::deadline};
+use crate::{
+    api::{Code, JobId, LOG_GAP, LOG_NEXT, LOG_START, LogCursor, Problem, ReadLog, State},
+    home::{file_id, trouble},
+    place::Key,
+};
+
+/// How often a file is looked at while a caller waits for it to grow.
+const LOOK_EVERY: Duration = Duration::from_millis(50);
+const BUFFER: usize = 256 << 10;
+
+/// One of the two files of a stream.
+struct Part {
+    file: File,
+    id: u64,
+    size: u64,
+}
+
+fn open(path: &Path) -> io::Result<Option<Part>> {
+    match File::open(path) {
+        Ok(file) => file.metadata().map(|found| Some(Part { file, id: file_id(&found), size: found.len() })),
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        Err(error) => Err(error),
+    }
+}
+
+/// The output that there is after a cursor.
+struct Unread {
+    parts: Vec<Part>,
+    start: LogCursor,
+    gap: bool,
+}
+
+impl Unread {
+    fn find(path: &Path, from: LogCursor) -> io::Result<Self> {
+        let older = path.with_added_extension("1");
+        let mut parts: Vec<_> = loop {
+            let (before, current) = (open(&older)?, open(path)?);
+            // The two belong together only if there was no rotation in between.
+            if before.as_ref().map(|part| part.id) == open(&older)?.map(|part| part.id) {
+                break before.into_iter().chain(current).collect();
+            }
+        };
+        let found = if from.file == 0 { Some(0) } else { parts.iter().position(|part| part.id == from.file) };
+        parts.drain(..found.unwrap_or(0));
+        let mut offset = found.map_or(0, |_| from.offset);
+        if parts.len() > 1 && offset >= parts[0].size {
+            offset -= parts.remove(0).size;
+        }
+        let start = parts.first().map_or(from, |first| LogCursor { file: first.id, offset: offset.min(first.size) });
+        Ok(Self { gap: found.is_none() && !parts.is_empty(), parts, start })
+    }
+
+    fn size(&self) -> u64 {
+        self.parts.iter().map(|part| part.size).sum::<u64>().saturating_sub(self.start.offset)
+    }
+
+    fn respond(self, ended: bool) -> io::Result<Response> {
+        let mut response = Response::builder()
+            .header(header::CONTENT_TYPE, "application/octet-stream")
+            .header(header::CONTENT_LENGTH, self.size())
+            .header(LOG_START, self.start.to_string());
+        if !ended {
+            let next = self.parts.last().map_or(self.start, |last| LogCursor { file: last.id, offset: last.size });
+            response = response.header(LOG_NEXT, next.to_string());
+        }
+        if self.gap {
+            response = response.header(LOG_GAP, "true");
+        }
+        let mut bytes: Pin<Box<dyn AsyncRead + Send>> = Box::pin(tokio::io::empty());
+        for (Part { mut file, size, .. }, skip) in self.parts.into_iter().zip([self.start.offset, 0]) {
+            file.seek(SeekFrom::Start(skip))?;
+            bytes = Box::pin(bytes.chain(tokio::fs::File::from_std(file).take(size - skip)));
+        }
+        response.body(Body::from_stream(ReaderStream::with_capacity(bytes, BUFFER))).map_err(io::Error::other)
+    }
+}
+
+pub async fn read(it: Context, id: JobId, request: ReadLog, _: Parts) -> Result<Response, Problem> {
+    let until = deadline(request.wait.unwrap_or_default());
+    loop {
+        let id = id.clone();
+        let looked = it.call(move |queue, caller| {
+            let entry = queue.resolve_one(caller, &id)?;
+            let attempt = request.attempt.unwrap_or(entry.attempt);
+            if !(1..=entry.attempt).contains(&attempt) {
+                let last = entry.attempt;
+                return Err(Code::NotFound
+                    .because(format_args!("{id} has no attempt {attempt}: its last is {last}"))
+                    .into());
+            }
+            let goes_on = entry.state != State::Ended && attempt == entry.attempt;
+            Ok((Key { attempt, ..entry.key() }, goes_on.then(|| queue.when_ended(entry.slice.into()))))
+        });
+        // The state is read before the files, so a job that has ended has written all.
+        let (key, mut end) = looked.await?;
+        let path = it.queue.host.home.output(key, request.stderr);
+        loop {
+            let unread = Unread::find(&path, request.from.unwrap_or_default()).map_err(trouble("read", &path))?;
+            let Some(end) = end.as_mut().filter(|_| unread.size() == 0 && Instant::now() < until) else {
+                return unread.respond(end.is_none()).map_err(trouble("read", &path));
+            };
+            if tokio::time::timeout(LOOK_EVERY, end).await.is_ok() {
+                break;
+            }
+        }
+    }
+}
