@@ -149,7 +149,7 @@ impl Keeper {
                 Err(obstacle) => return Ok(Err(Setback::NoScope(obstacle))),
             }
         }
-        if order.namespaces && keeper.listen(RecvFlags::empty()).is_none() && keeper.report.is_none() {
+        if keeper.listen(RecvFlags::empty()).is_none() && keeper.report.is_none() {
             return Ok(Err(Setback::NoNamespaces));
         }
         if !SWEPT.swap(true, Relaxed) {

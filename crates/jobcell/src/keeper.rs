@@ -85,6 +85,7 @@ struct Keeper<'a> {
     guests: Guests<'a>,
     /// Whether the caller ignores SIGCHLD, which the job inherits and we cannot.
     ignores_children: bool,
+    has_started: bool,
     failure: Option<Failure>,
     ending: Option<Ending>,
     stragglers: u32,
@@ -128,6 +129,7 @@ pub fn keep(plan: &Plan, mut handles: Handles) -> u8 {
         main: None,
         guests: Guests::default(),
         ignores_children: signals::set_ignored(Signal::CHLD.number(), false),
+        has_started: false,
         failure: None,
         ending: None,
         stragglers: 0,
@@ -159,8 +161,7 @@ impl Keeper<'_> {
             Owner::Pool { .. } => self.close_inherited(&stdio),
             _ => {}
         }
-        let entry = Entry::Main { herald: self.clients.owner() };
-        self.main = Some(Launcher::start(self.plan, &self.parents, stdio, entry, self.ignores_children)?);
+        self.main = Some(Launcher::start(self.plan, &self.parents, stdio, Entry::Main, self.ignores_children)?);
         // A signal to the caller's process group must not take us with it.
         let _ = process::setpgid(None, None);
         self.close_inherited(&[]);
@@ -203,7 +204,9 @@ impl Keeper<'_> {
         let now = self.now();
         let wake = self.meter.muted_until(now).map_or(deadline, |until| until.min(deadline));
         let ready = self.poll(wake.saturating_sub(now), now);
-        if self.main.as_ref().is_some_and(|main| main.pid().is_some()) {
+        if !self.has_started && self.main.as_ref().is_some_and(|main| main.pid().is_some()) {
+            self.has_started = true;
+            self.clients.owner().into_iter().for_each(|owner| Notice::Started.send(owner));
             self.feed(Event::Started);
         }
         // From the last to the first, since dealing with one may remove it.

@@ -96,8 +96,8 @@ impl Request {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Reply<R = Report, T = String> {
-    /// The job's namespaces are set up.
-    Confined,
+    /// The main process exists. Only an owner is told.
+    Started,
     Done,
     Refused(T),
     /// The job is being stopped.

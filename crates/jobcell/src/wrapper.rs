@@ -9,8 +9,10 @@ use jobcell_core::{JobSpec, Outcome, Report, Signal};
 use jobcell_sys::signals::{self, Arrival, Inbox, Set};
 use rustix::{
     event::{PollFd, PollFlags, poll},
-    io::Errno,
+    fs::{Mode, OFlags},
+    io::{Errno, FdFlags},
     net::RecvFlags,
+    stdio,
 };
 
 use self::{destination::Destination, terminal::Terminal};
@@ -48,12 +50,13 @@ impl Wrapped {
 ///
 /// The job gets the descriptors, signal settings and terminal of this process. SIGTERM, SIGHUP, SIGINT and SIGQUIT
 /// from another process cancel it; SIGUSR1, SIGUSR2, SIGALRM and SIGWINCH go on to its main process. For that they are
-/// blocked, and stay so: this is for a program with one thread, which exits afterwards.
+/// blocked, and stay so: this is for a program with one thread, which prints
+/// nothing more to standard output and exits afterwards.
 pub fn wrap(spec: &JobSpec, report: Option<&Path>) -> Result<Wrapped, Error> {
     let mut destination = report.map(Destination::open).transpose()?;
     let mut order = Order::new(spec, Owner::Wrapper { foreground: false }, Set::default())?;
     let mut terminal = Terminal::find();
-    let foreground = order.namespaces && terminal.as_ref().is_some_and(Terminal::can_be_lent);
+    let foreground = order.namespaces && terminal.as_ref().is_some_and(|terminal| terminal.can_be_lent(&spec.command));
     let job_control = foreground.then_some([Signal::TSTP, Signal::CONT]).into_iter().flatten();
     let handled: Set = STOP_SIGNALS.into_iter().chain(FORWARDED).chain(job_control).map(Signal::number).collect();
     (order.owner, order.signal_mask) = (Owner::Wrapper { foreground }, handled.block());
@@ -64,6 +67,7 @@ pub fn wrap(spec: &JobSpec, report: Option<&Path>) -> Result<Wrapped, Error> {
     if let Some(terminal) = terminal.as_mut().filter(|_| foreground && keeper.has_namespaces) {
         terminal.lent_to(keeper.pid());
     }
+    let_go_of_streams(terminal.is_some());
     let mut interrupted = terminal.as_ref().is_some_and(Terminal::is_lent);
     while keeper.report.is_none() {
         let mut ready = [keeper.socket.as_fd(), inbox.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
@@ -84,6 +88,19 @@ pub fn wrap(spec: &JobSpec, report: Option<&Path>) -> Result<Wrapped, Error> {
     let unsaved =
         destination.as_mut().and_then(|it| it.complete(&report, keeper.unsaved.map(Errno::from_raw_os_error)).err());
     Ok(Wrapped { report, unsaved, interrupted })
+}
+
+/// Leaves the job as the only holder of our input and output, so that the next program in a pipeline sees it close them.
+fn let_go_of_streams(needs_input: bool) {
+    let Ok(null) = rustix::fs::open(c"/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()) else { return };
+    // A stream that was closed may have passed its number to a descriptor of ours.
+    let is_inherited = |fd| rustix::io::fcntl_getfd(fd) == Ok(FdFlags::empty());
+    if !needs_input && is_inherited(stdio::stdin()) {
+        let _ = stdio::dup2_stdin(&null);
+    }
+    if is_inherited(stdio::stdout()) {
+        let _ = stdio::dup2_stdout(&null);
+    }
 }
 
 /// `lent` is the terminal if the job has a process group of its own, and so has missed what was sent to ours.

@@ -33,7 +33,7 @@ pub struct Hierarchy {
 pub struct Host {
     /// Those of v1 first.
     pub hierarchies: Vec<Hierarchy>,
-    /// Every place where cgroup files can be written.
+    /// Every place where cgroup files can be written, and the directory that holds them.
     pub mounts: Vec<CString>,
 }
 
@@ -91,7 +91,11 @@ impl Host {
             unified.roles = !taken | Roles::BUILT_IN;
         }
         let writable = mounts.into_iter().filter(|mount| !mount.read_only);
-        let mounts = writable.filter_map(|mount| CString::new(mount.point.into_os_string().into_vec()).ok()).collect();
+        let mut mounts: Vec<_> =
+            writable.filter_map(|mount| CString::new(mount.point.into_os_string().into_vec()).ok()).collect();
+        if hierarchies.iter().any(|hierarchy| hierarchy.mount.parent() == Some(Path::new("/sys/fs/cgroup"))) {
+            mounts.push(c"/sys/fs/cgroup".into());
+        }
         Self { hierarchies, mounts }
     }
 

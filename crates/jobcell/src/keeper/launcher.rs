@@ -27,7 +27,6 @@ use crate::{
     cgroup::{Parents, enter},
     failure::{Failure, Step, at},
     plan::Plan,
-    protocol::Notice,
 };
 
 /// The most bytes that the command of a guest may have.
@@ -36,8 +35,8 @@ pub const LONGEST_GUEST_COMMAND: usize = 128 << 10;
 /// Which process is to be started.
 #[derive(Clone, Copy)]
 pub enum Entry<'a> {
-    /// The job's first. `herald` is told when its namespaces are ready.
-    Main { herald: Option<BorrowedFd<'a>> },
+    /// The job's first.
+    Main,
     /// One that joins the process of the pidfd `main`, with the arguments in the file `command`.
     Guest { main: BorrowedFd<'a>, command: BorrowedFd<'a>, terminal: bool },
 }
@@ -78,7 +77,7 @@ impl<'a> Launcher<'a> {
         entry: Entry,
         ignores_children: bool,
     ) -> Result<Self, Failure> {
-        let args = if matches!(entry, Entry::Main { .. }) { plan.args.len() } else { LONGEST_GUEST_COMMAND };
+        let args = if matches!(entry, Entry::Main) { plan.args.len() } else { LONGEST_GUEST_COMMAND };
         // No string is shorter than one byte.
         let table = Mapping::new((args + plan.env.len() + 4) * size_of::<usize>()).map_err(at(Step::Fork))?;
         let (gate, pid, failure) = Default::default();
@@ -157,13 +156,13 @@ impl Launcher<'_> {
 /// The whole life of a launcher.
 fn launch(errand: &Errand, doors: Doors) -> u8 {
     let launched = match doors.entry {
-        Entry::Main { herald } => launch_main(errand, &doors, herald),
+        Entry::Main => launch_main(errand, &doors),
         Entry::Guest { main, command, terminal } => launch_guest(errand, &doors, main, command, terminal),
     };
     launched.map_or_else(|failure| errand.fail(failure), |()| 0)
 }
 
-fn launch_main(errand: &Errand, doors: &Doors, herald: Option<BorrowedFd>) -> Result<(), Failure> {
+fn launch_main(errand: &Errand, doors: &Doors) -> Result<(), Failure> {
     if errand.plan.namespaces {
         namespaces::create(&errand.plan.cgroup_mounts).map_err(at(Step::Namespaces))?;
     } else {
@@ -171,9 +170,6 @@ fn launch_main(errand: &Errand, doors: &Doors, herald: Option<BorrowedFd>) -> Re
     }
     while errand.gate.load(SeqCst) == 0 {
         let _ = futex::wait(&errand.gate, futex::Flags::PRIVATE, 0, None);
-    }
-    if let Some(herald) = herald.filter(|_| errand.plan.namespaces) {
-        Notice::Confined.send(herald);
     }
     errand.spawn(doors, Strings(&errand.plan.args), None)
 }

@@ -4,7 +4,9 @@
 //! group has no number, which breaks a shell. So a job that has the terminal to itself gets a group of its own, led by
 //! its keeper, and we stop and go on in step with it.
 
-use jobcell_core::Signal;
+use std::{os::unix::ffi::OsStrExt, path::Path};
+
+use jobcell_core::{Signal, Text};
 use jobcell_sys::signals::{self, Set};
 use rustix::{
     process::{Pid, getpid, test_kill_process_group},
@@ -27,9 +29,13 @@ impl Terminal {
         (Some(foreground) == jobcell_sys::process_group()).then_some(Self { ours: foreground, job: None })
     }
 
-    /// Whether nobody else needs it: no script that has started us, and no pager that reads what the job prints.
-    pub fn can_be_lent(&self) -> bool {
-        self.ours == getpid() && isatty(stdout())
+    /// Whether nobody else needs it: no script that has started us, and no pager that reads what the job prints. A shell
+    /// with no script to run would take it from them anyway.
+    pub fn can_be_lent(&self, command: &[Text]) -> bool {
+        let last_word = command.iter().rfind(|word| !word.as_bytes().starts_with(b"-"));
+        let name = last_word.and_then(|word| Path::new(word).file_name()?.to_str());
+        let is_shell = matches!(name, Some("sh" | "ash" | "dash" | "bash" | "ksh" | "mksh" | "zsh" | "tcsh" | "fish"));
+        (self.ours == getpid() || is_shell) && isatty(stdout())
     }
 
     pub fn lent_to(&mut self, group: Option<Pid>) {
