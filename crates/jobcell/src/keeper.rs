@@ -162,8 +162,9 @@ impl Keeper<'_> {
             _ => {}
         }
         self.main = Some(Launcher::start(self.plan, &self.parents, stdio, Entry::Main, self.ignores_children)?);
-        // A signal to the caller's process group must not take us with it.
-        let _ = process::setpgid(None, None);
+        // A signal to the caller's process group must not take us with it. Were we in another group of its session, the
+        // job's end would look as if it had orphaned the caller's, and the kernel would hang up on that.
+        let _ = process::setsid();
         self.close_inherited(&[]);
 
         let watched = STOP_SIGNALS.into_iter().chain([Signal::CHLD]).map(Signal::number).collect();
