@@ -87,6 +87,11 @@ impl Submission {
         self.array.or_else(|| Some(Indexes { first: 1, last: self.each.as_ref()?.len().try_into().ok()? }))
     }
 
+    /// Whether the job's files are the host's, so that its `workdir` is a place there.
+    pub fn sees_host(&self) -> bool {
+        !self.spec.sandbox && !self.spec.has_own_root()
+    }
+
     /// Checks what can be checked without an agent.
     pub fn validate(&self) -> Result<(), Problem> {
         let spec = &self.spec;
@@ -101,7 +106,7 @@ impl Submission {
         require(self.log_cap.is_none_or(|cap| cap >= LEAST_LOG_CAP), "--log-cap is too small: give at least 1K")?;
         require(self.umask.is_none_or(|umask| umask <= 0o777), "umask is at most 511, which is octal 777")?;
         require(
-            spec.workdir.as_ref().is_none_or(|workdir| Path::new(&workdir.0).is_absolute()),
+            !self.sees_host() || spec.workdir.as_ref().is_none_or(|workdir| Path::new(&workdir.0).is_absolute()),
             "workdir is relative, and the agent does not know to what: begin it with /",
         )?;
         require(

@@ -104,13 +104,14 @@ impl Queue {
             return Ok(None);
         }
         let command = submission.command_for(item.as_ref());
+        let default_workdir = submission.sees_host().then(|| Text::new("/"));
         let mut spec = resized(submission.spec, entry.resize);
         spec.command = command;
         spec.cpus = self.bounded_cpus(spec.cpus);
-        spec.workdir.get_or_insert_with(|| Text::new("/"));
+        spec.workdir = spec.workdir.or(default_workdir);
 
         // A job that submits another does not pass its own index on.
-        env.retain(|name, _| !spec.clear_env && !spec.unset_env.contains(name) && name.0 != "JOBCELL_INDEX");
+        env.retain(|name, _| spec.inherits(name) && name.0 != "JOBCELL_INDEX");
         env.append(&mut spec.env);
         let mut set = |name, value: &dyn ToString| env.insert(Text::new(name), Text::new(value.to_string()));
         set("JOBCELL_ID", &batch.label.id(key.uid, Some(entry.slice)));
@@ -118,7 +119,7 @@ impl Queue {
         if batch.label.is_array {
             set("JOBCELL_INDEX", &key.place.1);
         }
-        (spec.env, spec.unset_env, spec.clear_env) = (env, Vec::new(), true);
+        spec.env = env;
 
         let [stdout, stderr] = [false, true].map(|stderr| self.host.home.output(key, stderr));
         let logs = Logs { stdout, stderr, cap: submission.log_cap };

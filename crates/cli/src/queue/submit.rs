@@ -3,7 +3,6 @@
 use std::{
     io::{self, IsTerminal, Write},
     os::unix::ffi::OsStrExt,
-    path::Path,
 };
 
 use jobcell::Text;
@@ -36,26 +35,23 @@ fn submission(args: Submit) -> Result<Submission, Problem> {
     job.request_memory = args.request_memory.or(job.request_memory);
     job.log_cap = args.log_cap.or(job.log_cap);
 
-    let absolute = |path: &Path| {
-        let fix = "go to another, or give an absolute --workdir";
-        std::path::absolute(path)
-            .map_err(|error| Code::Invalid.because(format_args!("no current directory ({error}): {fix}")))
-    };
-    let moved = job.spec.workdir.is_some();
-    let workdir = absolute(job.spec.workdir.as_ref().map_or(".".as_ref(), AsRef::as_ref))?;
-    for path in job.spec.read_bps.iter_mut().chain(&mut job.spec.write_bps).filter_map(|rate| rate.path.as_mut()) {
-        *path = absolute(path)?;
-    }
-    if !job.spec.clear_env && job.inherit.is_empty() {
+    let here = std::env::current_dir();
+    let here =
+        here.map_err(|error| Code::Invalid.because(format_args!("no current directory ({error}): go to another")))?;
+    job.spec.anchor_mounts(&here);
+    if job.inherit.is_empty() {
         let inherited = std::env::vars_os().map(|(name, value)| (Text(name), Text(value)));
         // What the job will not get is not stored either.
-        let wanted = |name: &Text| !job.spec.unset_env.contains(name) && !name.as_bytes().contains(&b'=');
-        job.inherit = inherited.filter(|(name, _)| wanted(name)).collect();
-        if moved && let Some(pwd) = job.inherit.get_mut(&Text::new("PWD")) {
-            *pwd = Text::new(&workdir);
-        }
+        job.inherit =
+            inherited.filter(|(name, _)| job.spec.inherits(name) && !name.as_bytes().contains(&b'=')).collect();
     }
-    job.spec.workdir = Some(Text(workdir.into()));
+    if job.sees_host() {
+        let moved = job.spec.workdir.take().map(|workdir| Text(here.join(workdir).into()));
+        if let Some((pwd, moved)) = job.inherit.get_mut(&Text::new("PWD")).zip(moved.clone()) {
+            *pwd = moved;
+        }
+        job.spec.workdir = moved.or(Some(Text(here.into())));
+    }
     let umask = rustix::process::umask(Mode::empty());
     rustix::process::umask(umask);
     job.umask.get_or_insert(umask.bits());

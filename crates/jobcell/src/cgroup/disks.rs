@@ -12,7 +12,7 @@ use rustix::fs::{major, minor};
 use super::{Dir, Roles, Version, blueprint::Setting, dir};
 use crate::Error;
 
-const V1_FILES: [&str; 4] = [
+pub const V1_FILES: [&str; 4] = [
     "blkio.throttle.read_bps_device",
     "blkio.throttle.write_bps_device",
     "blkio.throttle.read_iops_device",

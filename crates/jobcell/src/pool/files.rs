@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeSet,
-    fs::DirBuilder,
+    fs::{DirBuilder, File},
     io::{self, Read},
     os::{
         fd::{AsFd, AsRawFd, OwnedFd},
@@ -50,9 +50,15 @@ impl Files {
         &self.path
     }
 
-    /// Only the starter that has the lock may start jobs, or set up or remove the pool's cgroups.
+    /// Only the starter that has the lock may start jobs.
     pub fn lock(&self, operation: FlockOperation) -> rustix::io::Result<()> {
         rustix::io::retry_on_intr(|| flock(&self.dir, operation))
+    }
+
+    /// Only whoever holds this file may set up or remove the pool's cgroups.
+    pub fn lock_cgroups(&self) -> io::Result<File> {
+        let file = File::options().append(true).create(true).open(self.path.join("cgroups.lock"))?;
+        file.lock().map(|()| file)
     }
 
     /// The same for as long as the directory exists, and no other's.
@@ -96,7 +102,7 @@ impl Files {
         let (name, mut bytes) = (format!("{key}.report"), Vec::new());
         match self.dir.file(&name, OFlags::RDONLY) {
             Err(Errno::NOENT) => return Ok(None),
-            file => std::fs::File::from(file?).read_to_end(&mut bytes)?,
+            file => File::from(file?).read_to_end(&mut bytes)?,
         };
         let fault = match serde_json::from_slice(&bytes) {
             Ok(Stored { format: FORMAT, report }) => match serde_json::from_value(report) {

@@ -12,8 +12,8 @@ use rustix::{
 use super::Capacity;
 use crate::{
     cgroup::{
-        Dir, Hierarchy, Host, Obstacle, Place, Roles, Site, Spot, Version, enable, find_spot, inherit_cpuset,
-        limit_cpus, limit_memory, lodge,
+        Dir, Hierarchy, Host, IO_LIMITS_V1, Obstacle, Place, Roles, Site, Spot, Version, enable, find_spot,
+        inherit_cpuset, limit_cpus, limit_memory, lodge,
     },
     failure::{Step, at},
 };
@@ -49,10 +49,8 @@ impl Home {
         own.check_writable().map_err(unwritable)?;
         let mut place = Place { version: Version::V1, roles: hierarchy.roles, path: hierarchy.own.clone(), pin: false };
         // Below its caller's, a process would be free of the limits on I/O.
-        let limits =
-            ["read_bps", "write_bps", "read_iops", "write_iops"].map(|it| format!("blkio.throttle.{it}_device"));
         let is_set = |limit| std::fs::read(hierarchy.own.join(limit)).is_ok_and(|rules| !rules.is_empty());
-        if hierarchy.roles == Roles::IO && limits.iter().any(is_set) {
+        if hierarchy.roles == Roles::IO && IO_LIMITS_V1.iter().any(is_set) {
             self.add(place, own);
             return Ok(());
         }

@@ -89,7 +89,9 @@ impl Starter {
             process::Rlimit { current: hello.files, ..process::getrlimit(Resource::Nofile) },
         );
 
+        let setting_up = files.lock_cgroups().map_err(Error::io("lock the keepers' cgroups"))?;
         let home = Home::enter(&Host::read(), files.id());
+        drop(setting_up);
         let grounds = Grounds::new(&home.site, &Host::default());
         grounds.sweep();
         let lacking =
@@ -139,11 +141,11 @@ impl Starter {
         while self.reap() {
             let _ = poll(&mut [PollFd::new(&self.children, PollFlags::IN)], None);
         }
-        // If a newer starter has the lock, the cgroups are its to remove.
-        if self.files.lock(FlockOperation::NonBlockingLockExclusive).is_ok() {
-            self.grounds.sweep();
-            self.home.leave();
-        }
+        // A newer starter may have its cgroups elsewhere. Where it shares ours, they stay. There is no lock to take if
+        // the directory has been removed.
+        let _removing = self.files.lock_cgroups();
+        self.grounds.sweep();
+        self.home.leave();
     }
 
     fn start(&self, key: &str, launch: &Launch, client: &OwnedFd) {
