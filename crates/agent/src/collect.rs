@@ -2,7 +2,7 @@
 
 mod delete;
 
-use std::{sync::Arc, time::Duration};
+use std::{process::Command, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use tokio::sync::Mutex;
@@ -68,6 +68,15 @@ impl Collector {
             total += removed;
         }
         Ok(total)
+    }
+
+    /// Has a steward finish for those that were killed and trim the caches, or empty them. Tells what is left.
+    pub async fn call_steward(&self, empty: bool) -> Result<Vec<String>, Problem> {
+        let mut steward = Command::new(jobcell::steward::program().map_err(|error| Code::Unavailable.because(error))?);
+        steward.arg(if empty { "--gc-all" } else { "--gc" }).env("JOBCELL_HOME", self.queue.host.home.path());
+        let ended = tokio::task::spawn_blocking(move || steward.output()).await.map_err(std::io::Error::other);
+        let said = ended.flatten().map_err(|error| Code::Unavailable.because(error))?.stderr;
+        Ok(String::from_utf8_lossy(&said).lines().map(|line| line.trim_start_matches("jobcell: ").into()).collect())
     }
 
     /// Deletes the files of removed jobs, and tells what is left of those of `uid`, or of anyone's.

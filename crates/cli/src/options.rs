@@ -7,6 +7,7 @@ use std::{
 
 use jobcell::{
     Bandwidth, CpuSet, Cpus, Device, JobSpec, Network, OnOom, Port, Rlimit, Rootfs, Size, Span, Text, Volume,
+    surroundings::{Fetch, ImageSource, Output, Pull},
 };
 
 /// Each has the name of a field of [`JobSpec`].
@@ -94,6 +95,28 @@ pub struct JobOptions {
     /// Share the caller's PID, mount and IPC namespaces, even as root
     #[arg(long)]
     no_namespaces: bool,
+    /// Start in a fresh private directory, which is removed afterwards
+    #[arg(long)]
+    scratch: bool,
+    /// Space for the scratch and the changes to an image together
+    #[arg(long, value_name = "SIZE")]
+    disk: Option<Size>,
+    /// Put a path or URL into the scratch, and unpack it if it is an archive. Options: sha256=HEX, to=PATH,
+    /// unpack[=no], executable, cache=no
+    #[arg(long, value_name = "SOURCE[#OPTION,...]", value_parser = Discreet)]
+    fetch: Vec<Fetch>,
+    /// Bring a file, directory or pattern back from the scratch
+    #[arg(long, value_name = "PATH[:DESTINATION]")]
+    output: Vec<Output>,
+    /// Run in an image: from a registry, an OCI layout, or a file of `docker save`
+    #[arg(long, value_name = "NAME|PATH")]
+    image: Option<ImageSource>,
+    /// When to ask the image's registry [default: missing]
+    #[arg(long, value_name = "missing|always|never")]
+    pull: Option<Pull>,
+    /// Run this in place of the image's entrypoint; '' for none
+    #[arg(long, value_name = "PROGRAM")]
+    entrypoint: Option<OsString>,
 }
 
 impl JobOptions {
@@ -102,7 +125,7 @@ impl JobOptions {
         macro_rules! replace {
             ($($field:ident),*) => { $(spec.$field = self.$field.or(spec.$field.take());)* };
         }
-        replace!(memory, swap, cpus, cpu_weight, cpuset, pids, timeout, cpu_time, grace, user);
+        replace!(memory, swap, cpus, cpu_weight, cpuset, pids, timeout, cpu_time, grace, user, disk, image);
         spec.read_bps.extend(self.read_bps);
         spec.write_bps.extend(self.write_bps);
         spec.rlimit.extend(self.rlimit);
@@ -118,6 +141,24 @@ impl JobOptions {
         spec.port.extend(self.port);
         spec.device.extend(self.device);
         spec.no_namespaces |= self.no_namespaces;
+        spec.scratch |= self.scratch;
+        spec.fetch.extend(self.fetch);
+        spec.output.extend(self.output);
+        spec.pull = self.pull.unwrap_or(spec.pull);
+        spec.entrypoint = self.entrypoint.map(Text).or(spec.entrypoint.take());
+    }
+}
+
+/// Reads an input without quoting a wrong one, which may hold a password.
+#[derive(Clone)]
+struct Discreet;
+
+impl clap::builder::TypedValueParser for Discreet {
+    type Value = Fetch;
+
+    fn parse_ref(&self, _: &clap::Command, _: Option<&clap::Arg>, value: &OsStr) -> Result<Fetch, clap::Error> {
+        let parsed = value.to_str().map_or_else(|| Ok(Fetch::new(Text::new(value))), str::parse);
+        parsed.map_err(|why| clap::Error::raw(clap::error::ErrorKind::ValueValidation, format!("--fetch: {why}")))
     }
 }
 

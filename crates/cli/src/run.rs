@@ -7,7 +7,7 @@ use jobcell::{JobSpec, OWN_FAILURE};
 use crate::{options::JobOptions, say, show};
 
 const AFTER_HELP: &str = "\
-Exit status: the job's own, or 128 + the signal that ended it; 137 if it ran out of memory; 124 at a time limit;
+Exit status: the job's own, or 128 + the signal that ended it; 137 if it ran out of memory; 124 at a limit;
 127 or 126 if the command was not found or cannot be run; 125 if jobcell could not do its part.";
 
 /// Run a job under limits, say how it ended, and leave nothing behind
@@ -21,7 +21,7 @@ pub struct Run {
     #[arg(long)]
     stats: bool,
     /// The program and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(required_unless_present = "image", trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
     #[command(flatten)]
     job: JobOptions,

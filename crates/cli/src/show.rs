@@ -30,6 +30,7 @@ pub fn stats(report: &Report) -> impl Display {
         ("throttled", usage.cpu_throttled_seconds.map(seconds)),
         ("memory peak", usage.memory_peak_bytes.map(|peak| size(peak) + with_cache.as_deref().unwrap_or_default())),
         ("disk I/O", disk.map(|(read, written)| format!("{} read, {} written", size(read), size(written)))),
+        ("disk peak", usage.disk_peak_bytes.map(size)),
         ("OOM kills", count(oom.kills)),
         ("refused forks", usage.refused_forks.and_then(count)),
         ("output lost", usage.output_lost_bytes.filter(|bytes| *bytes > 0).map(size)),

@@ -4,6 +4,7 @@
 pub mod lifecycle;
 mod report;
 mod spec;
+pub mod surroundings;
 pub mod usage;
 mod values;
 pub mod verdict;

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Signal;
+use crate::{Signal, Text};
 
 /// How a job ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -25,18 +25,31 @@ pub struct Report {
     pub usage: Usage,
     /// What became of its processes and cgroups.
     pub cleanup: Cleanup,
+    /// Where its scratch is, if that has been kept because an output could not be brought back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub scratch_kept: Option<Text>,
 }
 
 impl Report {
     /// The report of a job of which nothing was measured: one that never ran, or whose evidence is gone.
     pub fn unmeasured(outcome: Outcome, exit_status: u8, message: impl Into<String>) -> Self {
-        let (oom, usage, cleanup) = Default::default();
-        Self { outcome, exit_code: None, signal: None, exit_status, message: message.into(), oom, usage, cleanup }
+        let (oom, usage, cleanup, scratch_kept) = Default::default();
+        Self {
+            outcome,
+            exit_code: None,
+            signal: None,
+            exit_status,
+            message: message.into(),
+            oom,
+            usage,
+            cleanup,
+            scratch_kept,
+        }
     }
 
-    /// Whether the job ended by itself with exit code 0.
+    /// Whether the job ended by itself with exit code 0, and its outputs have come back.
     pub fn success(&self) -> bool {
-        self.outcome == Outcome::Exited && self.exit_code == Some(0)
+        self.outcome == Outcome::Exited && self.exit_code == Some(0) && self.exit_status == 0
     }
 
     /// Whether the message tells something that the exit status does not.
@@ -47,6 +60,7 @@ impl Report {
         );
         !quiet
             || self.oom.kills > 0
+            || self.scratch_kept.is_some()
             || self.cleanup != Cleanup::default()
             || self.usage.output_lost_bytes > Some(0)
             || (self.usage.refused_forks > Some(0) && !self.success())
@@ -69,6 +83,8 @@ pub enum Outcome {
     TimedOut,
     /// We ended it at its limit of CPU time.
     CpuTimeExceeded,
+    /// It took more than its limit of disk space, and we ended it unless it had just ended.
+    DiskExceeded,
     /// Someone asked us to end it.
     Canceled,
     /// The command never ran.
@@ -137,6 +153,9 @@ pub struct Usage {
     /// Bytes written to files on disks.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub io_write_bytes: Option<u64>,
+    /// The most space that was found in its scratch, if it has a disk limit.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk_peak_bytes: Option<u64>,
     /// Forks and new threads that a pids limit refused.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub refused_forks: Option<u64>,
@@ -184,6 +203,8 @@ pub struct Stats {
     pub pids: Option<u64>,
     /// Its processes that the OOM killer has killed.
     pub oom_kills: u64,
+    /// Whether its command has yet to start, since its inputs or its image are on their way.
+    pub preparing: bool,
     /// Whether it is suspended.
     pub suspended: bool,
     /// Whether it is being stopped.

@@ -2,15 +2,20 @@
 
 mod confinement;
 
-use std::{collections::BTreeMap, os::unix::ffi::OsStrExt, str::FromStr, time::Duration};
+use std::{collections::BTreeMap, os::unix::ffi::OsStrExt, path::Path, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 pub use self::confinement::Prepared;
-use crate::{Bandwidth, CpuSet, Cpus, Device, Network, Port, Rlimit, Rootfs, Size, Span, Text, Volume};
+use crate::{
+    Bandwidth, CpuSet, Cpus, Device, Network, Port, Rlimit, Rootfs, Size, Span, Text, Volume,
+    surroundings::{Fetch, ImageSource, Output, Pull},
+};
 
 /// Less than this cannot hold a process.
 const LEAST_MEMORY: Size = Size::mib(1);
+/// An empty scratch takes some space itself.
+const LEAST_DISK: Size = Size::mib(1);
 /// The kernel's `PID_MAX_LIMIT`.
 const MOST_PIDS: u32 = 1 << 22;
 /// The kernel refuses a rate of 1, and takes 0 for no limit.
@@ -112,6 +117,27 @@ pub struct JobSpec {
     /// Share the caller's PID, mount and IPC namespaces, even as root.
     #[serde(skip_serializing_if = "is_default")]
     pub no_namespaces: bool,
+    /// Start in a fresh private directory, which is removed afterwards. A relative `workdir` is taken from there.
+    #[serde(skip_serializing_if = "is_default")]
+    pub scratch: bool,
+    /// Space for the scratch and the changes to an image together.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub disk: Option<Size>,
+    /// What to put into the scratch first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub fetch: Vec<Fetch>,
+    /// What to bring back from the scratch.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub output: Vec<Output>,
+    /// The container image to run in. `command` follows its entrypoint, and may be empty.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub image: Option<ImageSource>,
+    /// When the image's registry is asked.
+    #[serde(skip_serializing_if = "is_default")]
+    pub pull: Pull,
+    /// The program to run in place of the image's entrypoint and command; empty for none.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub entrypoint: Option<Text>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -189,6 +215,37 @@ impl JobSpec {
         self.grace.map_or(Duration::from_secs(10), |grace| grace.0)
     }
 
+    /// Whether the job starts in a scratch, which a disk limit, inputs and outputs imply.
+    pub fn has_scratch(&self) -> bool {
+        self.scratch
+            || (self.disk.is_some() && self.image.is_none())
+            || !self.fetch.is_empty()
+            || !self.output.is_empty()
+    }
+
+    /// Whether something must be prepared before the job, and undone after it.
+    pub fn needs_steward(&self) -> bool {
+        self.starts_elsewhere()
+    }
+
+    /// Whether the job starts in its scratch or its image, from where a relative `workdir` is then taken.
+    pub fn starts_elsewhere(&self) -> bool {
+        self.has_scratch() || self.image.is_some()
+    }
+
+    /// Takes the relative paths of inputs, outputs, the image and mounts from `directory`, the caller's.
+    pub fn anchor(&mut self, directory: &Path) {
+        self.anchor_mounts(directory);
+        self.fetch.iter_mut().for_each(|input| input.anchor(directory));
+        self.output.iter_mut().for_each(|output| output.anchor(directory));
+        self.image.iter_mut().for_each(|image| image.anchor(directory));
+    }
+
+    /// Takes the credentials out of the inputs' URLs, for a spec that is to be shown.
+    pub fn redact(&mut self) {
+        self.fetch.iter_mut().for_each(Fetch::redact);
+    }
+
     /// The limits that can be changed while the job runs.
     pub fn size(&self) -> Resize {
         Resize { memory: self.memory, cpus: self.cpus, pids: self.pids }
@@ -196,7 +253,16 @@ impl JobSpec {
 
     /// Checks what can be checked without a host.
     pub fn validate(&self) -> Result<(), InvalidSpec> {
-        require(!self.command.is_empty(), "there is no command: name the program to run")?;
+        require(!self.command.is_empty() || self.image.is_some(), "there is no command: name the program to run")?;
+        require(
+            self.image.is_some() || (self.entrypoint.is_none() && self.pull == Pull::default()),
+            "--entrypoint and --pull are for an image: give --image too",
+        )?;
+        require(
+            self.image.is_none() || (self.rootfs.is_none() && !self.no_namespaces),
+            "--image gives the job a root of its own: leave out --rootfs and --no-namespaces",
+        )?;
+        require(self.disk.is_none_or(|disk| disk >= LEAST_DISK), "--disk is at least 1M: leave it out for no limit")?;
         self.size().validate()?;
         self.validate_confinement()?;
         require(self.swap.is_none() || self.memory.is_some(), "--swap is granted on top of --memory: give both")?;

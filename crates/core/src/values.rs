@@ -25,7 +25,7 @@ use std::{fmt, marker::PhantomData, str::FromStr};
 #[error("{0}")]
 pub struct InvalidValue(String);
 
-fn invalid(why: impl Into<String>) -> InvalidValue {
+pub(crate) fn invalid(why: impl Into<String>) -> InvalidValue {
     InvalidValue(why.into())
 }
 
@@ -50,7 +50,7 @@ fn scale(number: &str, unit: u64) -> Option<u64> {
 }
 
 /// Reads a string, or a number as if it had been typed, with the value's own parser.
-struct Parse<T>(PhantomData<T>, &'static str);
+pub(crate) struct Parse<T>(pub(crate) PhantomData<T>, pub(crate) &'static str);
 
 impl<T: FromStr<Err = InvalidValue>> serde::de::Visitor<'_> for Parse<T> {
     type Value = T;
@@ -106,4 +106,4 @@ macro_rules! stored_as_text {
         stored_as_text!($type, $json, $about, std::convert::identity);
     };
 }
-use stored_as_text;
+pub(crate) use stored_as_text;

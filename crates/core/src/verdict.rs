@@ -7,7 +7,7 @@ use serde::{Serialize, Serializer};
 use crate::{CleanupState, JobSpec, OnOom, Oom, OomLimit, Outcome, Signal, Size, Usage, lifecycle::Cause};
 
 /// The exit status when we ended the job at one of its limits.
-const ENDED_AT_LIMIT: u8 = 124;
+pub const ENDED_AT_LIMIT: u8 = 124;
 /// The exit status when the fault is neither the job's nor its command's.
 pub const OWN_FAILURE: u8 = 125;
 

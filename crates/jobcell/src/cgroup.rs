@@ -35,7 +35,7 @@ pub const PREFIX: &str = "jobcell-";
 const LEAF: &str = "job";
 
 /// Which interface a hierarchy has.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Version {
     V1,
     V2,
@@ -43,7 +43,7 @@ pub enum Version {
 
 bitflags::bitflags! {
     /// What a cgroup does for a job.
-    #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+    #[derive(Debug, Clone, Copy, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
     pub struct Roles: u8 {
         const MEMORY = 1;
         const PIDS = 1 << 1;

@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
-use jobcell_core::{Bandwidth, CpuSet, Cpus, JobSpec, OnOom, Report, Rlimit, Size, Text};
+use jobcell_core::{
+    Bandwidth, CpuSet, Cpus, JobSpec, OnOom, Report, Rlimit, Size, Text,
+    surroundings::{self, Fetch, ImageSource},
+};
 use jobcell_sys::signals::Set;
 
 use crate::{
@@ -146,6 +149,28 @@ impl Command {
         grace(Duration);
         /// Runs the job as `USER[:GROUP]`, by name or number.
         user(impl Into<String>);
+        /// Limits the space of the scratch and of the changes to an image.
+        disk(Size);
+        /// Runs the job in a container image.
+        image(ImageSource);
+    }
+
+    /// Starts the job in a fresh private directory, which is removed afterwards.
+    pub fn scratch(&mut self) -> &mut Self {
+        self.spec.scratch = true;
+        self
+    }
+
+    /// Adds an input to the scratch.
+    pub fn fetch(&mut self, input: Fetch) -> &mut Self {
+        self.spec.fetch.push(input);
+        self
+    }
+
+    /// Adds an output to bring back from the scratch.
+    pub fn bring_back(&mut self, output: surroundings::Output) -> &mut Self {
+        self.spec.output.push(output);
+        self
     }
 
     /// Limits the CPU time per second, in CPUs.
@@ -216,7 +241,7 @@ impl Command {
             *end = given.as_ref().unwrap_or(default).open(index == 0).map_err(Error::io("set up the job's streams"))?;
         }
         let stdio = ends.each_ref().map(|(theirs, _)| theirs.as_ref().map(AsFd::as_fd));
-        let keeper = Keeper::launch(order, &Fittings { stdio, record: None, control })?;
+        let keeper = Keeper::launch(order, &Fittings { stdio, control, ..Fittings::default() })?;
         Ok((keeper, ends.map(|(_, ours)| ours)))
     }
 }

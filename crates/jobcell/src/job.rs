@@ -16,11 +16,13 @@ use rustix::{
 
 use crate::{
     Control, Error,
-    cgroup::{Grounds, Obstacle, Site, lodge},
+    cgroup::{Grounds, Host, Obstacle, Site, lodge},
     keeper::{self, Handles},
     plan::{Order, Owner, Plan},
+    pool::Piping,
     protocol::{self, Reply, Request},
     record::Record,
+    steward::{self, Lodging, Summons},
 };
 
 /// Whether this process has swept up after killed keepers.
@@ -79,7 +81,7 @@ impl AsFd for Job {
 #[derive(Debug)]
 pub(crate) struct Keeper {
     /// `None` once it has been reaped.
-    process: Option<Child<Plan>>,
+    process: Option<Process>,
     pub socket: OwnedFd,
     pub report: Option<Report>,
     pub has_namespaces: bool,
@@ -89,6 +91,13 @@ pub(crate) struct Keeper {
     lodger: Option<lodge::Lodger>,
 }
 
+/// A keeper, or the steward that stands in for one.
+#[derive(Debug)]
+pub(crate) enum Process {
+    Keeper(Child<Plan>),
+    Steward(Child<Summons>),
+}
+
 /// What a keeper is given besides its plan.
 #[derive(Default)]
 pub(crate) struct Fittings<'a> {
@@ -96,6 +105,8 @@ pub(crate) struct Fittings<'a> {
     pub record: Option<&'a Record>,
     /// The keeper's end of a second connection.
     pub control: Option<BorrowedFd<'a>>,
+    /// For the job of a steward in a pool.
+    pub pool: Option<(&'a Lodging, &'a Piping)>,
 }
 
 /// Why a launch has to be tried again.
@@ -105,8 +116,16 @@ enum Setback {
 }
 
 impl Keeper {
+    pub fn new(process: Process, socket: OwnedFd, grounds: Grounds, lodger: Option<lodge::Lodger>) -> Self {
+        let has_namespaces = matches!(&process, Process::Keeper(keeper) if keeper.namespaces);
+        Self { process: Some(process), socket, report: None, has_namespaces, unsaved: None, grounds, lodger }
+    }
+
     /// Starts a job with as much confinement as the host gives, and at least the limits that it asks for.
     pub fn launch(mut order: Order, fittings: &Fittings) -> Result<Self, Error> {
+        if order.spec.needs_steward() {
+            return steward::launch(&order, fittings);
+        }
         let mut no_scope = None;
         loop {
             match Self::attempt(&order, fittings, no_scope.clone())? {
@@ -118,31 +137,28 @@ impl Keeper {
     }
 
     fn attempt(order: &Order, fittings: &Fittings, no_scope: Option<Obstacle>) -> Result<Result<Self, Setback>, Error> {
-        let (host, mut site) = Site::find(order.wanted(), order.required(), no_scope);
+        let (host, mut site) = match fittings.pool {
+            Some((pool, _)) => (Host::read(), Site::at(&pool.places).map_err(Error::io("open the pool's cgroups"))?),
+            None => Site::find(order.wanted(), order.required(), no_scope),
+        };
         let mut plan = order.plan(&host, &site)?;
         plan.record = fittings.record.cloned();
+        plan.logs = fittings.pool.map(|(pool, _)| pool.logs.plan()).transpose()?;
+        let output = fittings.pool.map(|(_, piping)| piping.output()).transpose();
+        let output = output.map_err(Error::io("set up the job's streams"))?;
         if plan.owner == (Owner::Wrapper { foreground: true }) && !plan.namespaces {
             plan.owner = Owner::Wrapper { foreground: false };
         }
         let (socket, theirs) = protocol::pair().map_err(Error::io("connect to the job's keeper"))?;
         let control = fittings.control.map(|fd| fd.try_clone_to_owned()).transpose();
         let clients = [theirs].into_iter().chain(control.map_err(Error::io("connect to the job's keeper"))?).collect();
-        let handles =
-            Handles { clients, listener: None, parents: site.parents.take(), stdio: fittings.stdio, output: None };
+        let handles = Handles { clients, listener: None, parents: site.parents.take(), stdio: fittings.stdio, output };
         let process = match spawn(plan, handles) {
             Err(errno) if order.namespaces && keeper::are_refused(errno) => return Ok(Err(Setback::NoNamespaces)),
             result => result.map_err(Error::io("start the job's keeper"))?,
         };
         let (pid, name) = (process.pid().as_raw_pid(), site.scope.as_ref().map(|_| process.blueprint.name.clone()));
-        let mut keeper = Self {
-            process: Some(process),
-            socket,
-            report: None,
-            has_namespaces: order.namespaces,
-            unsaved: None,
-            grounds: Grounds::new(&site, &host),
-            lodger: site.lodger.take(),
-        };
+        let mut keeper = Self::new(Process::Keeper(process), socket, Grounds::new(&site, &host), site.lodger.take());
         if let Some((scope, name)) = site.scope.as_ref().zip(name) {
             match scope.start(&name, pid).and_then(|dir| scope.furnish(dir, pid, site.roles())) {
                 Ok(dir) => _ = Request::Scope.send(&keeper.socket, &[dir.as_fd()]),
@@ -159,7 +175,10 @@ impl Keeper {
     }
 
     pub fn pid(&self) -> Option<rustix::process::Pid> {
-        self.process.as_ref().map(Child::pid)
+        self.process.as_ref().map(|process| match process {
+            Process::Keeper(keeper) => keeper.pid(),
+            Process::Steward(steward) => steward.pid(),
+        })
     }
 
     pub fn wait(&mut self) -> Report {
@@ -228,7 +247,17 @@ fn spawn(plan: Plan, handles: Handles) -> rustix::io::Result<Child<Plan>> {
 }
 
 #[expect(unsafe_code)]
-fn reap(process: Child<Plan>) -> Option<Reaped> {
+fn reap(process: Process) -> Option<Reaped> {
+    let process = match process {
+        Process::Keeper(keeper) => keeper,
+        Process::Steward(steward) => {
+            // Having executed a program, it is no longer hidden from the caller's own `wait`.
+            let reaped = jobcell_sys::reap(Some(steward.pid()));
+            // SAFETY: it has ended, and has given our memory to nobody.
+            unsafe { steward.release() };
+            return reaped.ok()?.map(|(_, ending)| ending);
+        }
+    };
     let (_, ending) = jobcell_sys::reap(Some(process.pid())).ok()??;
     if (matches!(ending, Reaped::Exited(_)) || process.namespaces) && !process.owner.exits_soon() {
         // SAFETY: a keeper exits only when it has no child, and a PID namespace is empty before its first process ends.

@@ -36,14 +36,13 @@ use rustix::{
     process::{self, Pid},
 };
 
+pub use self::{clients::Clients, launcher::LONGEST_GUEST_COMMAND, namespaces::are_refused};
 use self::{
-    clients::Clients,
     guests::Guests,
     launcher::{Entry, Launcher},
     meter::Meter,
     output::Output,
 };
-pub use self::{launcher::LONGEST_GUEST_COMMAND, namespaces::are_refused};
 use crate::{
     cgroup::{Cell, Dir, Parents},
     failure::{Failure, Step, at},

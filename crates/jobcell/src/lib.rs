@@ -30,6 +30,7 @@ pub mod pool;
 mod protocol;
 mod record;
 mod stdio;
+pub mod steward;
 mod user;
 mod wrapper;
 
@@ -40,7 +41,8 @@ pub use job::Job;
 pub use jobcell_core::{
     Bandwidth, Cleanup, CleanupState, CpuSet, Cpus, Device, InvalidSpec, InvalidValue, JobSpec, Network, OnOom, Oom,
     OomLimit, Outcome, Port, Prepared, Report, Resize, Resource, Rlimit, Rootfs, Signal, Size, Span, Stats, Text,
-    Usage, Volume, VolumeSource, verdict::OWN_FAILURE,
+    Usage, Volume, VolumeSource, surroundings,
+    verdict::{ENDED_AT_LIMIT, OWN_FAILURE},
 };
 pub use stdio::Stdio;
 pub use wrapper::{Wrapped, wrap};

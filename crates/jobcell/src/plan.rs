@@ -22,7 +22,7 @@ use crate::{
 const DEFAULT_PATH: &[u8] = b"/usr/local/bin:/usr/bin:/bin";
 
 /// Whose job it is.
-#[derive(Debug, Clone, Copy, PartialEq)]
+#[derive(Debug, Clone, Copy, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Owner {
     /// A program that uses the library, and may change the job while it runs if `controls`.
     Program { controls: bool },
@@ -106,9 +106,18 @@ impl<'a> Order<'a> {
         if let Some(option) = spec.needs_namespaces().or(others.into_iter().find(|it| it.1).map(|it| it.0)) {
             return Err(Error::Unenforceable { option, reason: "this version lacks it: leave it out".into() });
         }
-        let account = spec.user.as_deref().map(Account::find).transpose()?;
+        let account = Account::of(spec)?;
         let namespaces = !spec.no_namespaces && rustix::process::geteuid().is_root();
         Ok(Self { spec, owner, namespaces, signal_mask, submitter: None, account, launched: jobcell_sys::now() })
+    }
+
+    fn stranger(&self) -> Option<&Identity> {
+        self.submitter.filter(|it| it.uid != rustix::process::geteuid().as_raw())
+    }
+
+    /// Who the job runs as, if not as the caller.
+    pub fn identity(&self) -> Option<&Identity> {
+        self.stranger().or(self.account.as_ref().and_then(|account| account.identity.as_ref()))
     }
 
     pub fn required(&self) -> Roles {
@@ -130,13 +139,11 @@ impl<'a> Order<'a> {
         let Self { spec, owner, namespaces, signal_mask, launched, .. } = *self;
         let blueprint = Blueprint::new(spec, site, self.wanted())?;
         let (env, search_path) = self.environment();
-        let named = self.account.as_ref().and_then(|account| account.identity.as_ref());
-        let submitter = self.submitter.filter(|it| it.uid != rustix::process::geteuid().as_raw());
-        let credentials = submitter.or(named).map(|Identity { uid, gid, groups }| Credentials {
+        let credentials = self.identity().map(|Identity { uid, gid, groups }| Credentials {
             uid: *uid,
             gid: *gid,
             groups: groups.iter().map(|gid| Gid::from_raw(*gid)).collect(),
-            own_job: submitter.is_some(),
+            own_job: self.stranger().is_some(),
         });
         let cpus = spec.cpu_time.map_or(1, |_| online_cpus());
         let shielded =

@@ -7,6 +7,7 @@ mod capacity;
 mod files;
 mod home;
 mod message;
+mod piping;
 mod starter;
 mod watch;
 
@@ -25,6 +26,7 @@ use jobcell_core::{JobSpec, Report, Size};
 use rustix::{io::Errno, process::Resource};
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::piping::Piping;
 pub use self::{capacity::Capacity, starter::run_starter, watch::Watch};
 use self::{
     files::Files,
@@ -68,6 +70,7 @@ pub struct Launch {
 
 /// What has become of a job that an earlier owner of the pool was about to start.
 #[derive(Debug)]
+#[expect(clippy::large_enum_variant, reason = "each is taken apart at once")]
 pub enum Adopted {
     /// Its keeper lives.
     Running(Watch),
@@ -114,7 +117,7 @@ impl Pool {
     /// Refuses a spec that could not be started here, as far as that can be told in advance.
     pub fn check(&self, spec: &JobSpec) -> Result<(), Error> {
         spec.validate()?;
-        spec.user.as_deref().map(Account::find).transpose()?;
+        Account::of(spec)?;
         spec.cpuset.iter().try_for_each(crate::cgroup::check_cpuset)?;
         needs(spec).try_for_each(|(option, role)| match self.ready.lacking.get(&role.bits()) {
             Some(reason) => Err(Error::Unenforceable { option, reason: reason.clone() }),
@@ -194,10 +197,7 @@ impl Starter {
         let spawn = || -> std::io::Result<_> {
             let (socket, theirs) = UnixStream::pair()?;
             let mut command = Command::new(program);
-            command.arg0("jobcell").arg(STARTER_ARGUMENT).current_dir("/").env_clear();
-            command.envs(
-                std::env::vars_os().filter(|(name, _)| ["PATH", "HOME", "JOBCELL_HOME"].iter().any(|it| name == it)),
-            );
+            command.arg0("jobcell").arg(STARTER_ARGUMENT).current_dir("/");
             command.stdin(std::os::fd::OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
             let process = command.spawn()?;
             drop(command);

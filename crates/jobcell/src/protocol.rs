@@ -95,6 +95,7 @@ impl Request {
 /// A keeper writes it with a borrowed report `R` and text `T`; a client reads it with owned ones.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::large_enum_variant, reason = "a keeper cannot box")]
 pub enum Reply<R = Report, T = String> {
     /// The main process exists. Only an owner is told.
     Started,
@@ -105,6 +106,8 @@ pub enum Reply<R = Report, T = String> {
     Stats(Stats),
     /// This signal has stopped the main process of a job that has the terminal.
     Stopped(Signal),
+    /// A steward has started the job, and this process group has the terminal.
+    Lent(i32),
     /// The report that follows could not be written to its file, with this error number.
     Unsaved(i32),
     Ended(R),

@@ -6,7 +6,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use jobcell_core::Text;
+use jobcell_core::{JobSpec, Text};
 use rustix::process::{getegid, geteuid};
 use serde::{Deserialize, Serialize};
 
@@ -49,6 +49,11 @@ pub struct Account {
 }
 
 impl Account {
+    /// The spec's user, unless it is for an image to say who that is.
+    pub fn of(spec: &JobSpec) -> Result<Option<Self>, Error> {
+        spec.user.as_deref().filter(|_| spec.image.is_none()).map(Self::find).transpose()
+    }
+
     /// Resolves `USER[:GROUP]`. The host's own programs are asked, since a static one cannot see LDAP or SSSD.
     pub fn find(text: &str) -> Result<Self, Error> {
         let (user, group) = text.split_once(':').map_or((text, None), |(user, group)| (user, Some(group)));

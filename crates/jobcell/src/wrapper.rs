@@ -40,7 +40,12 @@ pub struct Wrapped {
 impl Wrapped {
     /// Ends this process by SIGINT if Ctrl-C has ended the job, since only that makes a shell give up its script.
     pub fn pass_on_interrupt(&self) {
-        if self.interrupted && (self.report.outcome, self.report.signal) == (Outcome::Signaled, Some(Signal::INT)) {
+        let Report { outcome, signal, exit_code, exit_status, .. } = self.report;
+        let was_preparing = (outcome, signal, exit_code) == (Outcome::Canceled, None, None);
+        if self.interrupted
+            && exit_status == Signal::INT.exit_status()
+            && (outcome == Outcome::Signaled || was_preparing)
+        {
             raise(Signal::INT);
         }
     }
@@ -76,8 +81,13 @@ pub fn wrap(spec: &JobSpec, report: Option<&Path>) -> Result<Wrapped, Error> {
             interrupted |= arrival.signal == Signal::INT.number() && arrival.from_kernel;
             deliver(arrival, &keeper, terminal.as_ref().filter(|terminal| terminal.is_lent()));
         }
-        if let (Some(Reply::Stopped(signal)), Some(terminal)) = (keeper.listen(RecvFlags::DONTWAIT), &terminal) {
-            terminal.stop_too(signal);
+        match (keeper.listen(RecvFlags::DONTWAIT), &mut terminal) {
+            (Some(Reply::Stopped(signal)), Some(terminal)) => terminal.stop_too(signal),
+            (Some(Reply::Lent(group)), Some(terminal)) => {
+                terminal.lent_to(rustix::process::Pid::from_raw(group));
+                interrupted = true;
+            }
+            _ => {}
         }
     }
     // A Ctrl-C reaches the job and us at once, and the job may have been quicker.

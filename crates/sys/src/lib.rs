@@ -11,6 +11,7 @@ mod clone;
 mod files;
 mod memory;
 mod process;
+pub mod quota;
 pub mod signals;
 
 pub use clone::{Child, fork, vfork_sibling};

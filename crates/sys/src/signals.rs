@@ -41,6 +41,18 @@ impl Set {
     }
 }
 
+impl From<u64> for Set {
+    fn from(bits: u64) -> Self {
+        Self(bits)
+    }
+}
+
+impl From<Set> for u64 {
+    fn from(set: Set) -> Self {
+        set.0
+    }
+}
+
 impl FromIterator<i32> for Set {
     fn from_iter<I: IntoIterator<Item = i32>>(signals: I) -> Self {
         Self(signals.into_iter().fold(0, |set, signal| set | 1 << (signal - 1)))

@@ -30,6 +30,8 @@ pub enum Need {
     Disk,
     /// `/dev/fuse`.
     Fuse,
+    /// Loop devices, and project quotas on ext4 and XFS, as the kernels of `tools/vm` have them.
+    ProjectQuota,
     /// Two CPUs or more.
     TwoCpus,
     /// `CAP_SYS_RESOURCE`.
@@ -50,6 +52,7 @@ impl Need {
             Self::Swap => read("/proc/swaps").lines().count() > 1,
             Self::Disk => fs::metadata(SCRATCH).is_ok_and(|dir| rustix::fs::major(dir.dev()) != 0),
             Self::Fuse => fs::File::open("/dev/fuse").is_ok(),
+            Self::ProjectQuota => is_emulated(),
             Self::TwoCpus => rustix::thread::sched_getaffinity(None).is_ok_and(|cpus| cpus.count() > 1),
             Self::SysResource => capable(CapabilitySet::SYS_RESOURCE),
             Self::Systemd => under_systemd(),
@@ -67,6 +70,7 @@ impl fmt::Display for Need {
             Self::Swap => "swap",
             Self::Disk => return write!(f, "{SCRATCH} on a block device"),
             Self::Fuse => "/dev/fuse",
+            Self::ProjectQuota => "the project quotas of tools/vm",
             Self::TwoCpus => "two CPUs",
             Self::SysResource => "CAP_SYS_RESOURCE",
             Self::Systemd => "tools/vm --systemd",

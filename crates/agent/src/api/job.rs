@@ -17,6 +17,8 @@ pub enum State {
     Queued,
     /// It does not start until it is released.
     Held,
+    /// Its inputs or its image are on their way. Only a job that is asked for by its id tells this from running.
+    Preparing,
     /// It has started.
     Running,
     /// It is frozen, and keeps its resources.
@@ -30,7 +32,7 @@ pub enum State {
 impl State {
     /// Whether a job in this state has started and not yet ended.
     pub fn is_active(self) -> bool {
-        matches!(self, Self::Running | Self::Suspended | Self::Stopping)
+        matches!(self, Self::Preparing | Self::Running | Self::Suspended | Self::Stopping)
     }
 }
 

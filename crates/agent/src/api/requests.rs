@@ -69,6 +69,8 @@ requests! {
     Collect: POST "/v1/agent/gc" (()) -> Removed {
         /// Also remove the reports and logs of jobs that ended this long ago.
         older_than: Option<Span>,
+        /// Also remove all cached inputs, and all layers of images that no job uses.
+        cache: bool,
     }
 
     /// Lists jobs in the order of their submission, a page at a time.

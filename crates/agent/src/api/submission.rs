@@ -87,9 +87,9 @@ impl Submission {
         self.array.or_else(|| Some(Indexes { first: 1, last: self.each.as_ref()?.len().try_into().ok()? }))
     }
 
-    /// Whether the job's files are the host's, so that its `workdir` is a place there.
+    /// Whether the job starts among the host's files, so that its `workdir` is a place there.
     pub fn sees_host(&self) -> bool {
-        !self.spec.sandbox && !self.spec.has_own_root()
+        !self.spec.sandbox && !self.spec.has_own_root() && !self.spec.starts_elsewhere()
     }
 
     /// Checks what can be checked without an agent.
@@ -108,6 +108,12 @@ impl Submission {
         require(
             !self.sees_host() || spec.workdir.as_ref().is_none_or(|workdir| Path::new(&workdir.0).is_absolute()),
             "workdir is relative, and the agent does not know to what: begin it with /",
+        )?;
+        let mut anchored = spec.clone();
+        anchored.anchor(Path::new("/"));
+        require(
+            (&anchored.fetch, &anchored.output, &anchored.image) == (&spec.fetch, &spec.output, &spec.image),
+            "the path of an input, an image or an output's destination is relative or missing: begin it with /",
         )?;
         require(
             self.inherit.keys().all(|name| !name.is_empty() && !name.as_bytes().contains(&b'=')),

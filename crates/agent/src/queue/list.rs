@@ -129,6 +129,7 @@ impl Queue {
             None => self.store.first(scope, Filter::All)?.ok_or_else(|| super::no_such_job(id))?,
         };
         let mut spec = batch.submission.clone().map(|submission| resized(submission.spec, entry.resize));
+        spec.iter_mut().for_each(jobcell::JobSpec::redact);
         let key = entry.key();
         let job = self.view(caller, &batch, entry)?;
         if tally.total() == 1 {

@@ -90,13 +90,18 @@ async fn drain(it: Context, (): (), Drain { off }: Drain) -> Reply<Status> {
     it.call(move |queue, caller| queue.drain(caller, !off).map(|()| queue.status())).await
 }
 
-async fn collect(it: Context, (): (), Collect { older_than }: Collect) -> Reply<Removed> {
+async fn collect(it: Context, (): (), Collect { older_than, cache }: Collect) -> Reply<Removed> {
     let scope = it.caller.scope();
     let count = match older_than {
         Some(age) => it.collector.remove(scope, Some(age.0)).await?,
         None => 0,
     };
-    Ok(Removed { count, left: it.collector.tidy(scope.uid).await? })
+    let mut left = it.collector.tidy(scope.uid).await?;
+    if cache || scope.uid.is_none() {
+        it.caller.require_owner()?;
+        left.extend(it.collector.call_steward(cache).await?);
+    }
+    Ok(Removed { count, left })
 }
 
 async fn submit(it: Context, (): (), submission: Submission) -> Reply<Submitted> {
@@ -113,6 +118,8 @@ async fn show(it: Context, id: JobId, Show {}: Show) -> Reply<Job> {
     // Only the keeper knows that a job is being stopped at its timeout.
     if job.stats.is_some_and(|stats| stats.stopping) {
         job.state = State::Stopping;
+    } else if job.state == State::Running && job.stats.is_some_and(|stats| stats.preparing) {
+        job.state = State::Preparing;
     }
     Ok(job)
 }

@@ -116,6 +116,9 @@ pub enum Command {
         /// Also remove the reports and logs of jobs that ended this long ago
         #[arg(long, value_name = "TIME")]
         older_than: Option<Span>,
+        /// Also remove all cached inputs, and all layers of images that no job uses
+        #[arg(long)]
+        cache: bool,
         /// Print a JSON object
         #[arg(long)]
         json: bool,

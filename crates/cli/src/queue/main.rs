@@ -139,8 +139,8 @@ impl Session {
             }
             Command::Exec { id, command } => exec::run(&mut self.client, &id, command),
             Command::Rm(jobs) => Ok(self.each(&jobs.selectors(), &api::Remove {}, |removed| tell_left(&removed))),
-            Command::Gc { older_than, json } => {
-                let removed = self.client.get(&api::Collect { older_than })?;
+            Command::Gc { older_than, cache, json } => {
+                let removed = self.client.get(&api::Collect { older_than, cache })?;
                 if json {
                     self.json(&removed)?;
                 } else if older_than.is_some() {

@@ -38,7 +38,7 @@ fn submission(args: Submit) -> Result<Submission, Problem> {
     let here = std::env::current_dir();
     let here =
         here.map_err(|error| Code::Invalid.because(format_args!("no current directory ({error}): go to another")))?;
-    job.spec.anchor_mounts(&here);
+    job.spec.anchor(&here);
     if job.inherit.is_empty() {
         let inherited = std::env::vars_os().map(|(name, value)| (Text(name), Text(value)));
         // What the job will not get is not stored either.

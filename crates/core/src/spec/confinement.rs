@@ -53,14 +53,16 @@ impl JobSpec {
     /// Whether the job gets its caller's variable of this name.
     pub fn inherits(&self, name: &OsStr) -> bool {
         let name = name.as_bytes();
+        let has_own_root = self.has_own_root() || self.image.is_some();
         let is_harmless = || {
             matches!(name, b"TERM" | b"COLORTERM" | b"NO_COLOR" | b"LANG" | b"TZ")
                 || name.starts_with(b"LC_")
-                || name == b"PATH" && !self.has_own_root()
+                || name == b"PATH" && !has_own_root
         };
         !self.clear_env
             && self.unset_env.iter().all(|unset| unset.as_bytes() != name)
-            && (!self.sandbox && !self.has_own_root() || is_harmless())
+            && (!self.sandbox && !has_own_root || is_harmless())
+            && !(self.has_scratch() && matches!(name, b"JOBCELL_SCRATCH" | b"TMPDIR" | b"PWD"))
     }
 
     /// Takes the relative paths of the root, the volumes and the devices from `directory`, the caller's.

@@ -11,7 +11,7 @@ use super::{Dir, Host, Roles, Spot, Version, find_spot, lodge, systemd::Scope};
 pub type Parents = ArrayVec<Dir, 8>;
 
 /// A cgroup in which we make those of jobs.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, serde::Serialize, serde::Deserialize)]
 pub struct Place {
     pub version: Version,
     pub roles: Roles,
@@ -81,6 +81,12 @@ impl Site {
             (site.scope, site.spare_pids) = (scope, spare_pids);
         }
         (host, site)
+    }
+
+    /// The site of another process, which keeps its places in being.
+    pub fn at(places: &[Place]) -> rustix::io::Result<Self> {
+        let parents = places.iter().map(|place| Dir::open(&place.path)).collect::<Result<_, _>>()?;
+        Ok(Self { places: places.into(), parents, ..Self::default() })
     }
 
     pub fn roles(&self) -> Roles {

@@ -69,6 +69,7 @@ impl Meter {
     pub fn stats(&mut self, cell: &Cell, now: Duration) -> Stats {
         let (memory_bytes, usage) = self.usage(cell, now, PeakEvidence::default());
         Stats {
+            preparing: false,
             usage,
             memory_bytes,
             pids: cell.pids(),

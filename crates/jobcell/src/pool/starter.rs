@@ -2,14 +2,11 @@
 //! and session, so they are too. When its owner has gone, it waits for its keepers and removes the pool's cgroups.
 
 use std::{
-    ffi::OsString,
-    fs::File,
     io,
     os::{
-        fd::{AsFd, OwnedFd},
+        fd::{AsFd, AsRawFd, OwnedFd},
         unix::net::UnixStream,
     },
-    path::PathBuf,
 };
 
 use jobcell_core::{Outcome, Report, Signal, verdict::OWN_FAILURE};
@@ -21,13 +18,12 @@ use rustix::{
     event::{PollFd, PollFlags, poll},
     fs::FlockOperation,
     io::Errno,
-    pipe::{PipeFlags, pipe_with},
-    process::{self, Gid, Resource, Uid},
+    process::{self, Resource},
     stdio,
 };
 
 use super::{
-    Capacity, Launch,
+    Capacity, Launch, Logs, Piping,
     files::Files,
     home::Home,
     message::{self, Hello, Message, Ready},
@@ -36,8 +32,9 @@ use crate::{
     Error,
     cgroup::{Grounds, Host, Roles},
     keeper::{self, Handles},
-    plan::{Log, Order, Owner, Plan, c_path},
+    plan::{Order, Owner},
     protocol::Reply,
+    steward::{Commission, Lodging, Summons},
 };
 
 struct Starter {
@@ -46,7 +43,6 @@ struct Starter {
     home: Home,
     grounds: Grounds,
     has_namespaces: bool,
-    null: File,
     children: Inbox,
 }
 
@@ -79,7 +75,6 @@ impl Starter {
     fn new(hello: &Hello) -> Result<(Self, Ready), Error> {
         let files = Files::open(&hello.dir)?;
         files.lock(FlockOperation::LockExclusive).map_err(Error::io("lock the keepers' directory"))?;
-        let null = File::open("/dev/null").map_err(Error::io("open /dev/null"))?;
         let children =
             Inbox::new([Signal::CHLD.number()].into_iter().collect()).map_err(Error::io("watch the keepers"))?;
         let available = Capacity::available()?;
@@ -97,7 +92,7 @@ impl Starter {
         let lacking =
             (Roles::all() - home.site.roles()).iter().map(|role| (role.bits(), home.site.explain(role))).collect();
         let ready = Ready { notices: home.limit(hello.capacity, available), lacking };
-        Ok((Self { files, host: Host::read(), home, grounds, has_namespaces, null, children }, ready))
+        Ok((Self { files, host: Host::read(), home, grounds, has_namespaces, children }, ready))
     }
 
     /// Until the owner has gone, and all that it has sent is dealt with.
@@ -157,44 +152,46 @@ impl Starter {
         Reply::<_, ()>::Ended(report).send(client);
     }
 
-    fn plan(&self, key: &str, Launch { spec, identity, umask, logs }: &Launch) -> Result<Plan, Error> {
-        let mut order = Order::new(spec, Owner::Pool { umask: *umask }, Set::default())?;
-        order.namespaces &= self.has_namespaces;
-        order.submitter = identity.as_ref();
-        let mut plan = order.plan(&self.host, &self.home.site)?;
-        let log = |path: &PathBuf| {
-            let rotated = OsString::from_iter([path.as_os_str(), ".1".as_ref()]);
-            Ok::<_, Error>(Log { path: c_path(path)?, rotated: c_path(rotated)?, cap: logs.cap })
-        };
-        (plan.record, plan.logs) = (Some(self.files.record(key)?), Some([log(&logs.stdout)?, log(&logs.stderr)?]));
-        Ok(plan)
-    }
-
     #[expect(unsafe_code)]
     fn fork_keeper(&self, key: &str, launch: &Launch, client: &OwnedFd) -> Result<(), Error> {
-        let plan = self.plan(key, launch)?;
-        let pipe = || {
-            let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
-            rustix::io::ioctl_fionbio(&reader, true)?;
-            // Or the job could not open /dev/stdout.
-            if let Some(user) = &plan.credentials {
-                rustix::fs::fchown(&writer, Some(Uid::from_raw(user.uid)), Some(Gid::from_raw(user.gid)))?;
-            }
-            Ok::<_, Errno>((reader, writer))
-        };
+        let mut order = Order::new(&launch.spec, Owner::Pool { umask: launch.umask }, Set::default())?;
+        order.namespaces &= self.has_namespaces;
+        order.submitter = launch.identity.as_ref();
+        let mut plan = order.plan(&self.host, &self.home.site)?;
+        if launch.spec.needs_steward() {
+            return self.fork_steward(key, &order, &launch.logs, client);
+        }
+        (plan.record, plan.logs) = (Some(self.files.record(key)?), Some(launch.logs.plan()?));
         let fork = || -> io::Result<_> {
-            let (stdout, stderr) = (pipe()?, pipe()?);
+            let piping = Piping::new(&order)?;
             let parents = self.home.site.parents.iter().map(|dir| dir.as_fd().try_clone_to_owned().map(Into::into));
             let handles = Handles {
                 clients: [client.try_clone()?].into_iter().collect(),
                 parents: parents.collect::<io::Result<_>>()?,
-                stdio: [self.null.as_fd(), stdout.1.as_fd(), stderr.1.as_fd()].map(Some),
-                output: Some([stdout.0, stderr.0]),
+                stdio: piping.stdio(),
+                output: Some(piping.output()?),
                 listener: Some(self.files.listen(key)?),
             };
             // SAFETY: all signals are blocked, and the keeper's module keeps the rules.
             Ok(unsafe { jobcell_sys::fork(plan.namespaces, || keeper::keep(&plan, handles))? })
         };
         fork().map(drop).map_err(Error::io("start the job's keeper"))
+    }
+
+    #[expect(unsafe_code)]
+    fn fork_steward(&self, key: &str, order: &Order, logs: &Logs, client: &OwnedFd) -> Result<(), Error> {
+        let failed = || Error::io("start the job's steward");
+        let mut commission = Commission::new(order, Some(&self.files.record(key)?), &[client.as_fd()], [None; 3]);
+        let listener = self.files.listen(key).map_err(failed())?;
+        let places = self.home.site.places.clone();
+        commission.lodging = Some(Lodging { places, logs: logs.clone(), listener: listener.as_raw_fd() });
+        let summons = Summons::new(&commission)?;
+        let obey = || {
+            // SAFETY: our standard input is the pool's socket, which the steward has no use for.
+            let _ = unsafe { jobcell_sys::install(stdio::stdout(), 0) };
+            summons.obey()
+        };
+        // SAFETY: all signals are blocked, and `obey` allocates nothing.
+        unsafe { jobcell_sys::fork(false, obey) }.map(drop).map_err(failed())
     }
 }

@@ -1,0 +1,124 @@
+//! The steward's long pieces of work. Each runs in another copy of this program, as a small job of its own, so that a
+//! cancel ends it at once wherever it hangs, and it cannot outlive the steward.
+
+use std::{
+    fs::File,
+    io::{self, IsTerminal, Read, Seek, Write},
+};
+
+use jobcell::{
+    Command, JobSpec, Size, Stdio, Text,
+    surroundings::{Fetch, ImageSource, Output, Pull},
+};
+use jobcell_stage::{
+    ProgressBar, Rights, Settings,
+    fetch::Fetcher,
+    image::{Puller, Store},
+    output,
+};
+use rustix::fs::{MemfdFlags, memfd_create};
+use serde::{Deserialize, Serialize, de::DeserializeOwned};
+use serde_json::{Value, to_value};
+
+use crate::{Halt, Task, home::Home};
+
+pub const ARGUMENT: &str = "--errand";
+
+#[derive(Serialize, Deserialize)]
+pub enum Errand {
+    /// Gives the `Image`.
+    Pull(ImageSource, Pull),
+    /// With the disk limit.
+    Fetch(Vec<Fetch>, Option<Size>),
+    /// Gives the outputs that are missing.
+    Deliver(Vec<Output>),
+}
+
+/// An errand's standard input.
+#[derive(Serialize, Deserialize)]
+struct Order {
+    errand: Errand,
+    home: Home,
+    id: String,
+    rights: Rights,
+    shows_progress: bool,
+}
+
+/// Its standard output.
+#[derive(Serialize, Deserialize)]
+enum Answer {
+    Done(Value),
+    DiskExceeded(String),
+    Failed(String),
+}
+
+impl Errand {
+    pub fn run<T: DeserializeOwned>(self, task: &mut Task) -> Result<T, Halt> {
+        let shows_progress = task.post.is_attended() && io::stderr().is_terminal() && !matches!(self, Self::Deliver(_));
+        let (home, id, rights) = (task.record.home.clone(), task.record.id.clone(), task.rights.clone());
+        let file = || memfd_create(c"errand", MemfdFlags::CLOEXEC).map(File::from).map_err(io::Error::from);
+        let (mut order, mut answer) = (file()?, file()?);
+        let json = serde_json::to_vec(&Order { errand: self, home, id, rights, shows_progress });
+        order.write_all(&json.map_err(io::Error::from)?).and_then(|()| order.rewind())?;
+
+        let mut spec = JobSpec::new(["/proc/self/exe", ARGUMENT]);
+        spec.no_namespaces = true;
+        let mut command = Command::from(spec);
+        command.stdin(order).stdout(answer.try_clone()?);
+        command.stderr(if shows_progress { Stdio::inherit() } else { Stdio::null() });
+        let ended = task.post.errand(&mut command)?;
+        if shows_progress && ended.is_err() {
+            let _ = io::stderr().write_all(b"\r\x1b[2K");
+        }
+        let (report, mut json) = (ended?, Vec::new());
+        answer.rewind().and_then(|()| answer.read_to_end(&mut json))?;
+        match serde_json::from_slice(&json) {
+            Ok(Answer::Done(value)) => Ok(serde_json::from_value(value).map_err(io::Error::from)?),
+            Ok(Answer::DiskExceeded(why)) => Err(Halt::DiskExceeded(why)),
+            Ok(Answer::Failed(why)) => Err(Halt::Failed(why)),
+            Err(_) => Err(Halt::Failed(format!("the process that moves the job's files failed: {}", report.message))),
+        }
+    }
+}
+
+impl Order {
+    fn carry_out(&self) -> io::Result<Value> {
+        let Self { home, id, rights, .. } = self;
+        let progress = &if self.shows_progress { jobcell_stage::progress_bar() } else { ProgressBar::hidden() };
+        let work = home.scratch(id).work();
+        let done = match &self.errand {
+            Errand::Pull(source, pull) => {
+                let (settings, store) = (&Settings::from_env()?, &Store::new(home.images()));
+                let image = Puller { settings, store, rights, holder: id, progress }.pull(source, *pull);
+                // A layer that cannot be removed is no reason to fail this job.
+                let _ = store.collect(settings.images_size);
+                image.and_then(|image| Ok(to_value(image)?))
+            }
+            Errand::Fetch(inputs, disk) => {
+                let settings = &Settings::from_env()?;
+                let cache = &home.cache(settings.cache_size);
+                let fetched = Fetcher { settings, cache, rights, disk: *disk, progress }.fetch(inputs, &work);
+                let _ = cache.trim();
+                fetched.map(|()| Value::Null)
+            }
+            Errand::Deliver(outputs) => rights.run(|| Ok(to_value(output::deliver(&work, outputs, id)?)?)),
+        };
+        progress.finish_and_clear();
+        done
+    }
+}
+
+/// The whole life of an errand.
+pub fn obey() -> io::Result<()> {
+    let _ = rustix::thread::set_name(c"jobcell-errand");
+    let order: Order = serde_json::from_reader(io::stdin().lock())?;
+    let answer = match order.carry_out() {
+        Ok(value) => Answer::Done(value),
+        Err(error) => match (Text::new(error.to_string()).to_string(), error.kind(), &order.errand) {
+            (why, io::ErrorKind::QuotaExceeded, Errand::Fetch(_, Some(_))) => Answer::DiskExceeded(why),
+            (why, ..) => Answer::Failed(why),
+        },
+    };
+    let mut output = io::stdout().lock();
+    output.write_all(&serde_json::to_vec(&answer)?).and_then(|()| output.flush())
+}

@@ -1,0 +1,72 @@
+//! Where stewards keep things.
+
+use std::{
+    env,
+    fs::{self, Permissions},
+    io,
+    os::unix::fs::{MetadataExt, PermissionsExt},
+    path::PathBuf,
+};
+
+use jobcell::{Size, Text};
+use jobcell_stage::{Context, Scratch, fetch::Cache, tree};
+use rustix::process::geteuid;
+use serde::{Deserialize, Serialize};
+
+/// A directory that an agent may have for its home too.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Home(Text);
+
+impl Home {
+    /// `JOBCELL_HOME`; else the system's for root, and the XDG state directory for others. It is made if need be.
+    pub fn find() -> io::Result<Self> {
+        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let state = || match variable("XDG_STATE_HOME").filter(|state| state.is_absolute()) {
+            _ if geteuid().is_root() => Some("/var/lib".into()),
+            state => state.or_else(|| Some(env::home_dir()?.join(".local/state"))),
+        };
+        let path = variable("JOBCELL_HOME").or_else(|| Some(state()?.join("jobcell")));
+        let path = path.ok_or_else(|| io::Error::other("you have no home directory: set JOBCELL_HOME"))?;
+        let open = || {
+            if !path.exists() {
+                // A job's user must be able to pass through, whatever the umask.
+                fs::create_dir_all(&path).and_then(|()| fs::set_permissions(&path, Permissions::from_mode(0o755)))?;
+            }
+            let home = Self(Text::new(path.canonicalize()?));
+            tree::make_private(&home.records())?;
+            // Records say what is to be removed, so nobody else may write them.
+            match home.records().symlink_metadata()?.uid() {
+                owner if owner == geteuid().as_raw() => Ok(home),
+                owner => Err(io::Error::other(format!("it is user {owner}'s"))),
+            }
+        };
+        open()
+            .context(|| format!("set JOBCELL_HOME to a directory of your own, since {} is of no use", Text::new(&path)))
+    }
+
+    /// A file or directory in it.
+    pub fn join(&self, name: &str) -> PathBuf {
+        PathBuf::from(&self.0).join(name)
+    }
+
+    pub fn records(&self) -> PathBuf {
+        self.join("stewards")
+    }
+
+    pub fn scratch(&self, id: &str) -> Scratch {
+        Scratch::at(self.join("scratch").join(id))
+    }
+
+    /// Where a scratch goes that must not be removed.
+    pub fn kept(&self, id: &str) -> PathBuf {
+        self.join("kept").join(id)
+    }
+
+    pub fn cache(&self, cap: Size) -> Cache {
+        Cache::new(self.join("cache"), cap)
+    }
+
+    pub fn images(&self) -> PathBuf {
+        self.join("images")
+    }
+}

@@ -1,0 +1,76 @@
+//! What a steward has begun, for whoever must undo it: a file of notes, one to a line, whose lock the steward holds.
+
+use std::{
+    collections::BTreeMap,
+    fs::{self, File},
+    io::{self, Seek, Write},
+    path::PathBuf,
+};
+
+use jobcell::Text;
+use jobcell_stage::{Context, Scratch, claim};
+use rustix::{
+    fs::CWD,
+    rand::{GetRandomFlags, getrandom},
+};
+use serde::{Serialize, de::DeserializeOwned};
+use serde_json::Value;
+
+use crate::home::Home;
+
+#[derive(Debug)]
+pub struct Record {
+    pub home: Home,
+    /// The job's name in the home, which no other job ever has.
+    pub id: String,
+    file: File,
+}
+
+impl Record {
+    /// A new one.
+    pub fn open(home: Home) -> io::Result<Self> {
+        let mut id = [0; 8];
+        getrandom(&mut id, GetRandomFlags::empty())?;
+        let id = format!("{:016x}", u64::from_ne_bytes(id));
+        let path = home.records().join(&id);
+        let file = claim::wait(CWD, &path).context(|| format!("cannot make {}", Text::new(&path)))?;
+        Ok(Self { home, id, file })
+    }
+
+    /// Takes over those whose steward has gone.
+    pub fn abandoned(home: &Home) -> Vec<Self> {
+        let take = |entry: fs::DirEntry| {
+            let (id, file) = (entry.file_name().into_string().ok()?, claim::abandoned(CWD, entry.path()).ok()??);
+            Some(Self { home: home.clone(), id, file })
+        };
+        fs::read_dir(home.records()).into_iter().flatten().flatten().filter_map(take).take(256).collect()
+    }
+
+    fn path(&self) -> PathBuf {
+        self.home.records().join(&self.id)
+    }
+
+    pub fn scratch(&self) -> Scratch {
+        self.home.scratch(&self.id)
+    }
+
+    /// Notes something, in place of an earlier note of that name.
+    pub fn note(&self, name: &str, note: &impl Serialize) -> io::Result<()> {
+        // The line break comes first too, to end a line that a crash has cut short.
+        let line = format!("\n{}\n", serde_json::to_string(&BTreeMap::from([(name, note)]))?);
+        let mut file = &self.file;
+        let written = file.seek(io::SeekFrom::End(0)).and_then(|_| file.write_all(line.as_bytes()));
+        written.context(|| format!("cannot write {}", Text::new(self.path())))
+    }
+
+    /// The last note of that name, unless it is null or damaged.
+    pub fn recall<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        let notes = fs::read(self.path()).ok()?;
+        let mut lines = notes.rsplit(|byte| *byte == b'\n').flat_map(serde_json::from_slice::<Value>);
+        serde_json::from_value(lines.find_map(|mut line| line.get_mut(name).map(Value::take))?).ok()
+    }
+
+    pub fn remove(&self) -> io::Result<()> {
+        fs::remove_file(self.path()).context(|| format!("cannot remove {}", Text::new(self.path())))
+    }
+}

@@ -1,0 +1,88 @@
+//! What a job is given and gives back: inputs, outputs and an image.
+
+mod fetch;
+mod image;
+mod output;
+
+pub use fetch::{Checksum, Fetch, HashKind, Url};
+pub use image::{ImageName, ImageSource, Pull};
+pub use output::Output;
+
+use std::path::{Component, Path};
+
+/// Whether `path` names something at or below the directory that it is taken from.
+fn stays_inside(path: &Path) -> bool {
+    path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+}
+
+/// Splits at the first colon that is not written `\:`.
+fn split_at_colon(text: &str) -> (String, Option<&str>) {
+    let colon = text.match_indices(':').map(|(at, _)| at).find(|&at| !text[..at].ends_with('\\'));
+    let (head, tail) = colon.map_or((text, None), |at| (&text[..at], Some(&text[at + 1..])));
+    (head.replace("\\:", ":"), tail)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{
+        prelude::*,
+        test_runner::{Config, RngSeed},
+    };
+
+    use super::*;
+
+    fn stored<T: serde::Serialize + serde::de::DeserializeOwned>(value: &T) -> T {
+        serde_json::from_value(serde_json::to_value(value).unwrap()).unwrap()
+    }
+
+    proptest! {
+        #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+        #[test]
+        fn values_come_back_as_they_were_stored(source in "(http://)?[a:#=,/@?]{1,8}", to in "[a:#=,&%25]{1,8}") {
+            let mut fetch = Fetch::new(crate::Text::new(&source));
+            prop_assert_eq!(&stored(&fetch), &fetch);
+            (fetch.to, fetch.unpack, fetch.cache) = (Some(crate::Text::new(&to)), Some(false), false);
+            prop_assert_eq!(&stored(&fetch), &fetch);
+            let output = Output::new(&to, Some(crate::Text::new(&source))).unwrap();
+            prop_assert_eq!(&stored(&output), &output);
+            let image = ImageSource::Local { path: source.into(), name: Some(to) };
+            prop_assert_eq!(&stored(&image), &image);
+        }
+    }
+
+    #[test]
+    fn a_url_shows_no_secret() {
+        for url in ["u:secret@h/p", "secret@h/p", "u:se@cret@h/p", "u:se/cr?et@h/p", "h/p?secret", "h/p?a=b@secret"] {
+            let fetch: Fetch = format!("ftp://{url}").parse().unwrap();
+            assert_eq!(format!("{fetch} {fetch:?}"), "ftp://h/p \"ftp://h/p\"");
+        }
+        assert_eq!(Url::split("http://[::1]/@scope/a").unwrap().to_string(), "http://[::1]/@scope/a");
+    }
+
+    #[test]
+    fn a_mistyped_option_is_refused() {
+        for text in ["http://h/f#sha=1", "http://h/f#top", "f#sha256=12", "f#to=../x", "f#to=/x", "f#unpack=maybe", ""]
+        {
+            assert!(text.parse::<Fetch>().is_err(), "{text}");
+        }
+        for text in ["", "/etc/passwd", "a/../../b", ":to"] {
+            assert!(text.parse::<Output>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn image_names_are_completed_as_docker_does() {
+        for (short, full) in [
+            ("debian", "docker.io/library/debian:latest"),
+            ("docker://me/app:1.0", "docker.io/me/app:1.0"),
+            ("localhost/app", "localhost/app:latest"),
+            ("host:5000/a/b:V2", "host:5000/a/b:V2"),
+        ] {
+            assert_eq!(short.parse::<ImageSource>().unwrap().to_string(), full);
+        }
+        for text in ["", "Debian", "a//b", "a/../b", "a:", "a:b?c", "a@sha256:12", "https://host/a"] {
+            assert!(text.parse::<ImageSource>().is_err(), "{text}");
+        }
+    }
+}

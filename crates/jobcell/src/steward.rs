@@ -1,0 +1,49 @@
+//! The two ends of `jobcell-steward`, the program that takes the keeper's place for a job that
+//! [needs one](JobSpec::needs_steward).
+//!
+//! To the job's owner it is a keeper: it has the same sockets, answers the same requests and publishes the report in
+//! the same way. It prepares what the job needs, starts the real keeper as that one's owner, and cleans up afterwards.
+//! This module is the only part of the library that a plain job never runs.
+
+mod commission;
+mod post;
+
+pub(crate) use commission::{Commission, Lodging, Summons};
+pub use post::{Account, Canceled, Post, Warden};
+
+use std::{os::fd::AsFd, path::PathBuf};
+
+#[cfg(doc)]
+use jobcell_core::JobSpec;
+
+use crate::{
+    Error,
+    cgroup::{Grounds, Site},
+    job::{Fittings, Keeper, Process},
+    plan::Order,
+    protocol,
+};
+
+const PROGRAM: &str = "jobcell-steward";
+
+/// The steward's program: beside this one, or else on `PATH`.
+pub fn program() -> Result<PathBuf, Error> {
+    let beside = std::env::current_exe().map(|own| own.with_file_name(PROGRAM));
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    let on_path = std::env::split_paths(&path).filter(|dir| dir.is_absolute()).map(|dir| dir.join(PROGRAM));
+    let missing = || Error::Refused(format!("this job needs {PROGRAM}: install it beside this program, or on PATH"));
+    beside.into_iter().chain(on_path).find(|program| program.is_file()).ok_or_else(missing)
+}
+
+/// Starts a steward for a job that has an owner.
+pub(crate) fn launch(order: &Order, fittings: &Fittings) -> Result<Keeper, Error> {
+    // A limit that cannot be enforced is refused before anything is fetched. And where this process must move out of
+    // the job's way on cgroup v2, it does so now, and the steward is born there.
+    let (host, mut site) = Site::find(order.wanted(), order.required(), None);
+    order.plan(&host, &site)?;
+    let (socket, theirs) = protocol::pair().map_err(Error::io("connect to the job's steward"))?;
+    let clients: Vec<_> = [theirs.as_fd()].into_iter().chain(fittings.control).collect();
+    let commission = Commission::new(order, fittings.record, &clients, fittings.stdio);
+    let process = Summons::new(&commission)?.spawn().map_err(Error::io("start the job's steward"))?;
+    Ok(Keeper::new(Process::Steward(process), socket, Grounds::new(&site, &host), site.lodger.take()))
+}

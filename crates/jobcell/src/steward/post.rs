@@ -1,0 +1,315 @@
+//! A steward's dealings with the job's clients and with its keeper.
+
+use std::{
+    collections::VecDeque,
+    os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd},
+    time::{Duration, Instant},
+};
+
+use jobcell_core::{JobSpec, Outcome, Report, Signal, Stats, Text};
+use jobcell_sys::signals::{self, Inbox};
+use rustix::{
+    event::{PollFd, PollFlags, poll},
+    fs::Mode,
+    io::Errno,
+    net::RecvFlags,
+    process,
+};
+
+use super::commission::{Commission, inherit};
+use crate::{
+    Command, Error,
+    job::{Fittings, Keeper},
+    keeper::{Clients, STOP_SIGNALS},
+    plan::{Order, Owner},
+    pool::{Identity, Piping},
+    protocol::{Passed, Reply, Request},
+    user,
+};
+
+/// Someone has asked, with this signal, to end the job.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Canceled(pub Signal);
+
+/// Who a job runs as, if not as the steward's own user.
+pub type Account = Option<Identity>;
+
+/// Watches a limit that the keeper does not know.
+pub trait Warden {
+    /// The time between two looks.
+    fn period(&self) -> Duration;
+
+    /// Whether the job, whose processes descend from `keeper`, must be killed.
+    fn objects(&mut self, keeper: u32) -> bool;
+}
+
+/// What a client or a signal has brought.
+enum Call {
+    Cancel(Signal),
+    /// With the client's index.
+    Request(usize, Request, Passed),
+}
+
+/// How far the job is.
+#[derive(Debug, Clone, Copy, PartialEq)]
+enum Phase {
+    Preparing,
+    Running,
+    Ended,
+}
+
+/// A steward's place between a job's clients and its keeper. The process has all signals blocked.
+#[derive(Debug)]
+pub struct Post {
+    commission: Commission<'static>,
+    clients: Clients,
+    stdio: [Option<OwnedFd>; 3],
+    signals: Inbox,
+    phase: Phase,
+    /// Whether a client has canceled the job.
+    canceled: bool,
+    /// The connection to a keeper that has reported, but may still be trying to clean up.
+    keeper: Option<Keeper>,
+    /// The report, for clients that come after it.
+    farewell: Option<Reply>,
+}
+
+impl Post {
+    /// Takes up the post that the steward's one argument names.
+    pub fn take(argument: RawFd) -> Result<Self, Error> {
+        let commission = Commission::read(argument)?;
+        let take = || -> std::io::Result<_> {
+            let clients = commission.clients.iter().copied().map(inherit).collect::<Result<Vec<_>, _>>()?;
+            let listener = commission.lodging.as_ref().map(|lodging| inherit(lodging.listener)).transpose()?;
+            let [stdin, stdout, stderr] = commission.stdio.map(|fd| fd.map(inherit).transpose());
+            let signals = Inbox::new(STOP_SIGNALS.into_iter().map(Signal::number).collect())?;
+            Ok((Clients::new(clients, listener), [stdin?, stdout?, stderr?], signals))
+        };
+        let (clients, stdio, signals) = take().map_err(Error::io("take over from the job's owner"))?;
+        if let Owner::Pool { umask } = commission.owner {
+            process::umask(Mode::from_raw_mode(umask & 0o777));
+        }
+        Ok(Self {
+            commission,
+            clients,
+            stdio,
+            signals,
+            phase: Phase::Preparing,
+            canceled: false,
+            keeper: None,
+            farewell: None,
+        })
+    }
+
+    /// The job as it was asked for.
+    pub fn spec(&self) -> &JobSpec {
+        &self.commission.spec
+    }
+
+    /// Who has asked for the job, if not the steward's own user. It runs as them, whatever its spec says.
+    pub fn submitter(&self) -> Account {
+        self.commission.submitter.clone().filter(|it| it.uid != process::geteuid().as_raw())
+    }
+
+    /// Who a job with this `USER[:GROUP]` of the host runs as.
+    pub fn account(&self, user: Option<&str>) -> Result<Account, Error> {
+        match self.submitter() {
+            None => Ok(user.map(user::Account::find).transpose()?.and_then(|account| account.identity)),
+            submitter => Ok(submitter),
+        }
+    }
+
+    /// Whether a person waits for the job, who may be shown its progress on standard error.
+    pub fn is_attended(&self) -> bool {
+        matches!(self.commission.owner, Owner::Wrapper { .. })
+    }
+
+    /// Waits for the next call, for `also` to be readable, or for the timeout.
+    fn listen(&mut self, also: Option<BorrowedFd>, timeout: Option<Duration>) -> Option<Call> {
+        let talking: Vec<_> = self.clients.talking().collect();
+        let fds = talking.iter().map(|(_, fd)| *fd).chain([self.signals.as_fd()]).chain(self.clients.listener());
+        let mut fds: Vec<_> = fds.chain(also).map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        let _ = poll(&mut fds, timeout.and_then(|timeout| timeout.try_into().ok()).as_ref());
+        let ready = talking.iter().zip(&fds).find(|(_, fd)| !fd.revents().is_empty());
+        let received = ready.map(|((index, client), _)| (*index, Request::receive(client)));
+        match received {
+            Some((index, Ok((Some(request), passed)))) => return Some(Call::Request(index, request, passed)),
+            Some((index, Ok((None, _)))) => self.refuse(index, "the job was started by a version that cannot do that"),
+            Some((index, Err(_))) if self.clients.hung_up(index) && self.phase != Phase::Ended => {
+                return Some(Call::Cancel(Signal::KILL));
+            }
+            _ => {
+                self.clients.accept().zip(self.farewell.as_ref()).into_iter().for_each(|(new, it)| self.answer(new, it))
+            }
+        }
+        let arrival = self.signals.take().filter(|arrival| !signals::is_ignored(arrival.signal))?;
+        // Once there is a job, the keys of a terminal are meant for it.
+        let is_for_the_job = arrival.from_kernel && self.phase == Phase::Running;
+        Signal::new(arrival.signal).filter(|it| !is_for_the_job || *it == Signal::HUP).map(Call::Cancel)
+    }
+
+    fn answer(&self, index: usize, reply: &Reply) {
+        self.clients.get(index).into_iter().for_each(|client| reply.send(client));
+    }
+
+    fn refuse(&self, index: usize, why: &str) {
+        self.answer(index, &Reply::Refused(why.into()));
+    }
+
+    /// Deals with a call while there is no job. After its end, only SIGKILL gives up on what is left to do.
+    fn serve(&mut self, call: Call) -> Result<(), Canceled> {
+        let preparing = self.phase == Phase::Preparing;
+        match call {
+            Call::Cancel(signal) if preparing => return Err(Canceled(signal)),
+            Call::Cancel(_) => {}
+            Call::Request(index, Request::Cancel(signal), _) if preparing || signal == Signal::KILL => {
+                self.answer(index, &Reply::Done);
+                return Err(Canceled(signal));
+            }
+            Call::Request(index, ..) if !preparing => self.answer(index, &Reply::TooLate),
+            Call::Request(index, Request::Stats, _) => {
+                self.answer(index, &Reply::Stats(Stats { preparing, ..Stats::default() }));
+            }
+            Call::Request(index, ..) => self.refuse(index, "the job is still being prepared: try again once it runs"),
+        }
+        Ok(())
+    }
+
+    /// Runs a piece of the steward's own work as a job, which a cancel kills at once with all its processes.
+    pub fn errand(&mut self, command: &mut Command) -> Result<Result<Report, Canceled>, Error> {
+        let mut errand = command.spawn()?;
+        loop {
+            let report = errand.try_wait();
+            // A Ctrl-C reaches the errand too, which may have been quicker.
+            let call = self.listen(Some(errand.as_fd()), report.as_ref().map(|_| Duration::ZERO));
+            match (call.map(|call| self.serve(call)), report) {
+                (Some(Err(canceled)), _) => return Ok(Err(canceled)),
+                (_, Some(report)) => return Ok(Ok(report)),
+                _ => {}
+            }
+        }
+    }
+
+    /// Runs the job, whose spec needs no steward any more, and passes requests on to its keeper.
+    pub fn run(&mut self, spec: &JobSpec, warden: Option<&mut dyn Warden>) -> Result<Result<Report, Canceled>, Error> {
+        while let Some(call) = self.listen(None, Some(Duration::ZERO)) {
+            if let Err(canceled) = self.serve(call) {
+                return Ok(Err(canceled));
+            }
+        }
+        let mut keeper = self.launch(spec)?;
+        self.phase = Phase::Running;
+        // A signal to the caller's process group must not take us with it.
+        let _ = process::setpgid(None, None);
+        self.relay(&mut keeper, warden);
+        let report = keeper.wait();
+        (self.phase, self.keeper) = (Phase::Ended, Some(keeper));
+        Ok(Ok(report))
+    }
+
+    fn launch(&mut self, spec: &JobSpec) -> Result<Keeper, Error> {
+        let Commission { mut owner, namespaces, signal_mask, ref submitter, ref lodging, .. } = self.commission;
+        if let Owner::Wrapper { foreground } = &mut owner {
+            // The caller may have been sent to the background meanwhile.
+            *foreground &= rustix::termios::tcgetpgrp(rustix::stdio::stdin()).ok() == jobcell_sys::process_group();
+        }
+        let mut order = Order::new(spec, owner, signal_mask.into())?;
+        order.namespaces &= namespaces;
+        order.submitter = submitter.as_ref();
+        let given = std::mem::take(&mut self.stdio);
+        let Some(lodging) = lodging else {
+            let stdio = given.each_ref().map(|fd| fd.as_ref().map(AsFd::as_fd));
+            let keeper = Keeper::launch(order, &Fittings { stdio, ..Fittings::default() })?;
+            if let Some(group) =
+                keeper.pid().filter(|_| keeper.has_namespaces && owner == Owner::Wrapper { foreground: true })
+            {
+                self.answer(0, &Reply::Lent(group.as_raw_pid()));
+            }
+            return Ok(keeper);
+        };
+        let piping = Piping::new(&order).map_err(Error::io("set up the job's streams"))?;
+        Keeper::launch(
+            order,
+            &Fittings { stdio: piping.stdio(), pool: Some((lodging, &piping)), ..Fittings::default() },
+        )
+    }
+
+    fn relay(&mut self, keeper: &mut Keeper, mut warden: Option<&mut dyn Warden>) {
+        // Who waits for each of the keeper's coming replies.
+        let mut waiting: VecDeque<Option<OwnedFd>> = VecDeque::new();
+        let mut looked = Instant::now();
+        while keeper.report.is_none() {
+            let pause = warden.as_ref().map(|warden| warden.period().saturating_sub(looked.elapsed()));
+            let mut next = self.listen(Some(keeper.socket.as_fd()), pause).map(|call| match call {
+                Call::Cancel(signal) => (None, Request::Cancel(signal), Passed::new()),
+                Call::Request(index, request, passed) => {
+                    (self.clients.get(index).and_then(|client| client.try_clone_to_owned().ok()), request, passed)
+                }
+            });
+            self.canceled |= matches!(next, Some((_, Request::Cancel(_), _)));
+            if let Some(pid) = keeper.pid().filter(|_| next.is_none() && pause.is_some_and(|it| it.is_zero())) {
+                if warden.take_if(|warden| warden.objects(pid.as_raw_pid() as u32)).is_some() {
+                    next = Some((None, Request::Cancel(Signal::KILL), Passed::new()));
+                }
+                looked = Instant::now();
+            }
+            if let Some((client, request, passed)) = next {
+                let _ = request.send(&keeper.socket, &passed.iter().map(AsFd::as_fd).collect::<Vec<_>>());
+                waiting.push_back(client);
+            }
+            while let Some(reply) = keeper.listen(RecvFlags::DONTWAIT) {
+                match reply {
+                    Reply::Stopped(_) => self.clients.tell_all(&reply),
+                    _ => waiting.pop_front().into_iter().flatten().for_each(|client| reply.send(client)),
+                }
+            }
+        }
+    }
+
+    /// Whether a job that the warden has objected to had no other reason to end.
+    pub fn was_ended_by_warden(&self, report: &Report) -> bool {
+        matches!(report.outcome, Outcome::Exited | Outcome::Signaled)
+            || report.outcome == Outcome::Canceled && !self.canceled
+    }
+
+    /// Hands the report over as a keeper does, and stays until it is safe and the job's own keeper has gone.
+    pub fn publish(mut self, mut report: Report) {
+        self.phase = Phase::Ended;
+        shorten(&mut report);
+        let (json, ended) = (serde_json::to_vec(&report).unwrap_or_default(), Reply::Ended(report));
+        let record = self.commission.record.take();
+        let save = || record.iter().try_for_each(|record| record.publish(&json)).err();
+        let mut unsaved = save();
+        if let Some(errno) = unsaved.take_if(|_| self.commission.lodging.is_none()) {
+            self.clients.tell_all(&<Reply>::Unsaved(errno.raw_os_error()));
+        }
+        let mut keeper = self.keeper.take();
+        self.clients.tell_all(&ended);
+        self.farewell = Some(ended);
+        loop {
+            keeper.take_if(|it| Reply::receive(&it.socket, RecvFlags::DONTWAIT).is_err_and(|it| it != Errno::AGAIN));
+            if keeper.is_none() && unsaved.is_none() {
+                return;
+            }
+            match self.listen(keeper.as_ref().map(|it| it.socket.as_fd()), Some(Duration::from_secs(1))) {
+                Some(Call::Request(_, Request::Forget, _)) => unsaved = None,
+                Some(call) => _ = self.serve(call),
+                None => unsaved = unsaved.and_then(|_| save()),
+            }
+        }
+    }
+}
+
+/// Makes a report fit into a packet, whatever paths its texts quote.
+fn shorten(report: &mut Report) {
+    let cut = |text: &mut String, most: usize| {
+        *text = Text::new(&text).to_string();
+        if text.len() > most {
+            let (head, tail) = (text.floor_char_boundary(most / 2), text.ceil_char_boundary(text.len() - most / 2));
+            text.replace_range(head..tail, "...");
+        }
+    };
+    cut(&mut report.message, 1200);
+    report.cleanup.left.truncate(8);
+    report.cleanup.left.iter_mut().for_each(|left| cut(left, 200));
+}

@@ -1,0 +1,226 @@
+//! Bringing a job's inputs into its scratch.
+
+mod cache;
+mod command;
+mod ftp;
+mod web;
+
+pub use cache::Cache;
+
+use std::{
+    collections::HashSet,
+    ffi::OsStr,
+    fs::File,
+    io::{self, BufRead},
+    os::{
+        fd::{AsFd, BorrowedFd, OwnedFd},
+        unix::ffi::OsStrExt,
+    },
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use indicatif::ProgressBar;
+use jobcell_core::{
+    Size,
+    surroundings::{Fetch, Url},
+};
+use percent_encoding::percent_decode_str;
+
+use crate::{
+    Context, Rights, Settings,
+    download::Download,
+    error::{refuse, show},
+    stream::{Ahead, Stream, checked, decompress},
+    tree,
+    unpack::{self, Attributes, Budget, Content, Style, Writer},
+};
+
+const ARCHIVES: [&str; 11] =
+    [".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tbz2", ".tbz", ".tar.xz", ".txz", ".tar.zst", ".tzst", ".zip"];
+
+/// One job's fetching.
+pub struct Fetcher<'a> {
+    /// The operator's bounds.
+    pub settings: &'a Settings,
+    /// Where downloads are kept.
+    pub cache: &'a Cache,
+    /// Whose rights read the sources and write the files.
+    pub rights: &'a Rights,
+    /// The job's disk limit. Inputs that pass it fail with [`io::ErrorKind::QuotaExceeded`].
+    pub disk: Option<Size>,
+    /// Shows how far a download is.
+    pub progress: &'a ProgressBar,
+}
+
+fn decode(text: &str) -> PathBuf {
+    OsStr::from_bytes(&Vec::from_iter(percent_decode_str(text))).into()
+}
+
+/// The user and the password of a URL.
+fn credentials(url: &Url) -> Option<[String; 2]> {
+    let both = url.credentials?;
+    let (user, password) = both.split_once(':').unwrap_or((both, ""));
+    Some([user, password].map(|part| percent_decode_str(part).decode_utf8_lossy().into_owned()))
+}
+
+enum Source<'a> {
+    Local(PathBuf),
+    Remote(Url<'a>),
+}
+
+/// An input, with what follows from its name.
+struct Input<'a> {
+    fetch: &'a Fetch,
+    source: Source<'a>,
+    /// The last part of its path; none for `DIRECTORY/.`, which stands for what is in the directory.
+    name: Option<PathBuf>,
+}
+
+impl<'a> Input<'a> {
+    fn new(fetch: &'a Fetch) -> Self {
+        let path = fetch.url().map_or_else(|| PathBuf::from(&fetch.source), |url| decode(url.path));
+        let name = path.file_name().filter(|_| !path.as_os_str().as_bytes().ends_with(b"/.")).map(PathBuf::from);
+        let is_here = |url: &Url| url.scheme.eq_ignore_ascii_case("file") && matches!(url.host, "" | "localhost");
+        Self {
+            fetch,
+            name,
+            source: fetch.url().filter(|url| !is_here(url)).map_or(Source::Local(path), Source::Remote),
+        }
+    }
+
+    fn is_archive(&self) -> bool {
+        let name = self.name.as_ref().map(|name| name.to_string_lossy().to_ascii_lowercase()).unwrap_or_default();
+        self.fetch.unpack.unwrap_or(!self.fetch.executable && ARCHIVES.iter().any(|end| name.ends_with(end)))
+    }
+
+    /// Where it goes if it is not unpacked.
+    fn place(&self) -> Option<PathBuf> {
+        match &self.fetch.to {
+            Some(to) if to.as_bytes().ends_with(b"/") || to.as_bytes() == b"." => {
+                Some(Path::new(to).join(self.name.as_ref()?))
+            }
+            Some(to) => Some(to.into()),
+            None => self.name.clone(),
+        }
+    }
+}
+
+impl Fetcher<'_> {
+    /// Puts the inputs into `directory`, in order. After a failure the directory holds a part of them.
+    pub fn fetch(&self, inputs: &[Fetch], directory: &Path) -> io::Result<()> {
+        let inputs: Vec<_> = inputs.iter().map(Input::new).collect();
+        let mut places = HashSet::new();
+        for place in inputs.iter().filter(|input| !input.is_archive()).filter_map(Input::place) {
+            if let Some(place) = places.replace(Path::new(".").join(place)) {
+                return refuse(format!("two inputs would both be {}: name one with #to=NAME", show(&place)));
+            }
+        }
+        let root = tree::open_directory(directory)?;
+        let cached = inputs.iter().any(|input| input.fetch.cache && matches!(input.source, Source::Remote(_)));
+        let shelf = cached.then(|| self.cache.shelf(self.rights.uid())).transpose()?;
+        self.rights.run(|| {
+            let mut budget = Budget::new(self.settings, self.disk);
+            inputs.iter().try_for_each(|input| {
+                self.progress.set_message(input.name.as_deref().map(|name| show(name).to_string()).unwrap_or_default());
+                let shelf = shelf.as_ref().filter(|_| input.fetch.cache);
+                self.one(input, root.as_fd(), shelf, &mut budget).context(|| format!("cannot fetch {}", input.fetch))
+            })
+        })
+    }
+
+    fn one(
+        &self,
+        input: &Input,
+        root: BorrowedFd,
+        shelf: Option<&Arc<OwnedFd>>,
+        budget: &mut Budget,
+    ) -> io::Result<()> {
+        let mut writer = Writer::new(root, Style::Input, budget)?;
+        let checksum = input.fetch.checksum.as_ref();
+        let mut attributes = Attributes { mode: 0o666, ..Attributes::default() };
+        let mut regular = None;
+        let stream = match &input.source {
+            Source::Remote(url) => self.download(input.fetch, url, shelf)?,
+            Source::Local(path) => {
+                let file = File::open(path)?;
+                let metadata = file.metadata()?;
+                if metadata.is_dir() {
+                    if checksum.is_some() {
+                        return refuse("a directory has no checksum: leave it out, or pack the directory");
+                    }
+                    let place = input.place().or_else(|| Some(input.fetch.to.as_ref()?.into())).unwrap_or_default();
+                    unpack::directory::copy(path, &place, &mut writer)?;
+                    return writer.finish();
+                }
+                // The files of `/proc` have content but no length.
+                if metadata.is_file() && metadata.len() > 0 {
+                    regular = Some(file.try_clone()?);
+                }
+                attributes = unpack::directory::attributes(&metadata);
+                checked(file, checksum)
+            }
+        };
+        let regular = regular.filter(|_| checksum.is_none());
+        if input.is_archive() {
+            writer.enter(input.fetch.to.as_ref().map_or(b"", |to| to.as_bytes()))?;
+            let mut stream = Ahead::new(stream)?;
+            match stream.fill_buf()? {
+                [] => return refuse("it is empty, and so no archive"),
+                start if unpack::zip::is_zip(start) => unpack::zip::unpack(writer.spool(&mut stream)?, &mut writer)?,
+                _ => unpack::tar::unpack(decompress(stream)?, &mut writer)?,
+            }
+        } else {
+            let Some(place) = input.place() else { return refuse("it has no name: give one with #to=NAME") };
+            attributes.mode |= if input.fetch.executable { 0o111 } else { 0 };
+            match &regular {
+                Some(file) => writer.add(place.as_os_str().as_bytes(), attributes, Content::Local(file))?,
+                None => {
+                    writer.add(place.as_os_str().as_bytes(), attributes, Content::File(&mut Ahead::new(stream)?))?
+                }
+            }
+        }
+        writer.finish()
+    }
+
+    /// The content of a URL, from the cache if it is sure to be the same.
+    fn download(&self, fetch: &Fetch, url: &Url, shelf: Option<&Arc<OwnedFd>>) -> io::Result<Stream> {
+        let (settings, checksum) = (self.settings, fetch.checksum.as_ref());
+        let scheme = url.scheme.to_ascii_lowercase();
+        let variable = scheme.replace(['+', '-', '.'], "_");
+        let fetcher = settings.fetchers.get(&variable);
+        let is_web = fetcher.is_none() && matches!(&*scheme, "http" | "https");
+        // Without a checksum, only a web server can say that a copy is still good.
+        let shelf = shelf.filter(|_| is_web || checksum.is_some());
+        let slot = shelf.map(|shelf| cache::Slot::claim(shelf, fetch, self.cache.cap)).transpose()?;
+        let kept = slot.as_ref().and_then(|slot| slot.kept(checksum));
+        let (stream, version): (Stream, _) = match kept {
+            Some(kept) if checksum.is_some() => return Ok(kept.read()),
+            kept if is_web => match web::open(url, kept, settings, self.progress)? {
+                web::Answer::Unchanged(kept) => return Ok(kept.read()),
+                web::Answer::Content(stream, version) => (stream, version),
+            },
+            _ => match fetcher {
+                Some(fetcher) => {
+                    let fetcher = command::Fetcher::new(fetcher, fetch, settings);
+                    (Box::new(Download::start(move |_| fetcher.open(), settings, self.progress)?), None)
+                }
+                None if scheme == "ftp" => {
+                    let file = ftp::Remote::new(url, settings);
+                    (Box::new(Download::start(move |_| file.open(), settings, self.progress)?), None)
+                }
+                None => {
+                    let name = variable.to_ascii_uppercase();
+                    return refuse(format!(
+                        "set JOBCELL_FETCHER_{name} to a command that prints what a {scheme} URL holds"
+                    ));
+                }
+            },
+        };
+        let stream = checked(stream, checksum);
+        Ok(match slot.filter(|_| checksum.is_some() || version.is_some()) {
+            Some(slot) => slot.keep(stream, version.unwrap_or_default()),
+            None => stream,
+        })
+    }
+}

@@ -1,0 +1,102 @@
+//! What `docker login` has stored.
+
+use std::{
+    collections::BTreeMap,
+    fs::File,
+    io::{self, Write},
+    path::Path,
+    process::{Command, Stdio},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jobcell_core::surroundings::ImageName;
+use serde::Deserialize;
+
+use super::manifest;
+use crate::{
+    Context,
+    error::{if_there, refuse, show},
+};
+
+/// The name under which Docker keeps the login for its default registry.
+const DEFAULT_SERVER: &str = "https://index.docker.io/v1/";
+
+pub(super) enum Login {
+    Password(String, String),
+    /// An OAuth refresh token.
+    Token(String),
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Logins {
+    auths: BTreeMap<String, Stored>,
+    cred_helpers: BTreeMap<String, String>,
+    creds_store: String,
+}
+
+/// An entry of the file, or a helper's answer.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Stored {
+    auth: String,
+    #[serde(alias = "Username")]
+    username: String,
+    #[serde(alias = "Secret")]
+    password: String,
+    identitytoken: String,
+}
+
+impl Stored {
+    fn login(&self) -> io::Result<Option<Login>> {
+        let login = if !self.identitytoken.is_empty() {
+            Login::Token(self.identitytoken.clone())
+        } else if self.username == "<token>" {
+            Login::Token(self.password.clone())
+        } else if !self.auth.is_empty() {
+            let both = BASE64_STANDARD.decode(self.auth.trim()).ok().and_then(|both| String::from_utf8(both).ok());
+            let Some((user, password)) = both.as_deref().and_then(|both| both.split_once(':')) else {
+                return refuse("an \"auth\" is not USER:PASSWORD in base64: log in again");
+            };
+            Login::Password(user.to_owned(), password.trim_end_matches(['\r', '\n']).to_owned())
+        } else if !self.username.is_empty() {
+            Login::Password(self.username.clone(), self.password.clone())
+        } else {
+            return Ok(None);
+        };
+        Ok(Some(login))
+    }
+}
+
+/// A key may be a host or a URL.
+fn is_for(key: &str, registry: &str) -> bool {
+    let host = key.split_once("://").map_or(key, |(_, rest)| rest).split('/').next().unwrap_or_default();
+    host.eq_ignore_ascii_case(registry) || (host == "index.docker.io" && registry == ImageName::DEFAULT_REGISTRY)
+}
+
+fn ask(helper: &str, registry: &str) -> io::Result<Option<Login>> {
+    let program = format!("docker-credential-{helper}");
+    let mut command = Command::new(&program);
+    command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let mut child = command.spawn().context(|| format!("cannot run {program}"))?;
+    let server = if registry == ImageName::DEFAULT_REGISTRY { DEFAULT_SERVER } else { registry };
+    let _ = child.stdin.take().map(|mut input| input.write_all(server.as_bytes()));
+    // A helper that has no login for the server fails, and says so in plain words.
+    serde_json::from_slice::<Stored>(&child.wait_with_output()?.stdout).map_or(Ok(None), |stored| stored.login())
+}
+
+pub(super) fn find(file: &Path, registry: &str) -> io::Result<Option<Login>> {
+    let find = || {
+        let Some(file) = if_there(File::open(file))? else { return Ok(None) };
+        // The parser's own message could quote a password.
+        let logins: Logins = manifest::read(file, None).or_else(|_| refuse("it is not Docker's JSON"))?;
+        let helper = logins.cred_helpers.iter().find(|(key, _)| is_for(key, registry)).map(|(_, helper)| helper);
+        let stored = logins.auths.iter().find(|(key, _)| is_for(key, registry)).map(|(_, stored)| stored);
+        match (helper, stored.map(Stored::login).transpose()?) {
+            (Some(helper), _) => ask(helper, registry),
+            (None, Some(None)) if !logins.creds_store.is_empty() => ask(&logins.creds_store, registry),
+            (None, login) => Ok(login.flatten()),
+        }
+    };
+    find().context(|| format!("cannot use the logins in {}", show(file)))
+}

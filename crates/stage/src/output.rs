@@ -1,0 +1,216 @@
+//! Bringing files back from the scratch, whole or not at all.
+//!
+//! All of them are first put into a hidden directory beside their destination, and then renamed. A directory that
+//! exists already is merged with, as by `cp -r`. The scratch is only read, so after a failure it still has everything.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    ffi::OsString,
+    fs::{self, DirBuilder, File, Metadata, Permissions},
+    io,
+    os::unix::{
+        ffi::OsStrExt,
+        fs::{DirBuilderExt, MetadataExt, PermissionsExt, symlink},
+    },
+    path::{Path, PathBuf},
+};
+
+use glob::{MatchOptions, Pattern};
+use jobcell_core::surroundings::Output;
+use rustix::process::geteuid;
+
+use crate::{
+    Context,
+    error::{if_there, refuse, show},
+    tree,
+};
+
+/// What goes where.
+#[derive(Default)]
+struct Plan {
+    /// By destination, the file or the new directory in the scratch.
+    moves: BTreeMap<PathBuf, PathBuf>,
+    /// Every directory that gets something, now or in an earlier try.
+    places: BTreeSet<PathBuf>,
+    missing: Vec<String>,
+}
+
+/// The paths in `scratch` that `pattern` stands for. A file of that very name comes first.
+fn matches(scratch: &Path, pattern: &str) -> Vec<PathBuf> {
+    if scratch.join(pattern).symlink_metadata().is_ok() {
+        return vec![pattern.into()];
+    }
+    let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
+    // The library's own walk would follow the job's links anywhere, for ever.
+    let parts: Vec<_> = pattern.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    let (mut found, mut waiting) = (BTreeSet::new(), vec![(PathBuf::new(), &parts[..])]);
+    while let Some((path, parts)) = waiting.pop() {
+        let Some((&part, rest)) = parts.split_first() else {
+            found.insert(path);
+            continue;
+        };
+        let any_depth = part == "**" && !rest.is_empty();
+        if any_depth {
+            waiting.push((path.clone(), rest));
+        }
+        let Ok(pattern) = Pattern::new(if part == "**" { "*" } else { part }) else { continue };
+        for entry in fs::read_dir(scratch.join(&path)).into_iter().flatten().flatten() {
+            let may_go_on = rest.is_empty() || entry.file_type().is_ok_and(|kind| kind.is_dir());
+            if may_go_on && pattern.matches_with(&entry.file_name().to_string_lossy(), options) {
+                waiting.push((path.join(entry.file_name()), if any_depth { parts } else { rest }));
+            }
+        }
+    }
+    found.into_iter().collect()
+}
+
+impl Plan {
+    fn new(scratch: &Path, outputs: &[Output]) -> io::Result<Self> {
+        let scratch = scratch.canonicalize().context(|| show(scratch))?;
+        let mut plan = Self::default();
+        for output in outputs {
+            let found = matches(&scratch, output.path());
+            if found.is_empty() {
+                plan.missing.push(output.path().to_owned());
+            }
+            for path in &found {
+                let to = match (output.base(), output.destination()) {
+                    (Some(base), _) => base.join(path),
+                    (None, to) => {
+                        let to = to.expect("an output without a base has a destination");
+                        let into = to.as_os_str().as_bytes().ends_with(b"/") || path != Path::new(output.path());
+                        let into = into || (to.is_dir() && !scratch.join(path).is_dir());
+                        if into { to.join(path.file_name().unwrap_or_default()) } else { to.into() }
+                    }
+                };
+                let from = scratch.join(path).canonicalize().context(|| show(path))?;
+                if !from.starts_with(&scratch) {
+                    return refuse(format!("{} is a link that leads out of the scratch", show(path)));
+                }
+                plan.add(from, std::path::absolute(to)?.components().collect())?;
+            }
+        }
+        // What is inside a new directory comes with it.
+        let all = plan.moves.clone();
+        let comes_along = |to: &Path, from: &Path| {
+            let mut above = to.ancestors().skip(1).filter_map(|above| all.get_key_value(above));
+            above.any(|(top, source)| to.strip_prefix(top).is_ok_and(|rest| source.join(rest) == from))
+        };
+        plan.moves.retain(|to, from| !comes_along(to, from));
+        Ok(plan)
+    }
+
+    fn add(&mut self, from: PathBuf, to: PathBuf) -> io::Result<()> {
+        self.places.extend(to.parent().map(Path::to_owned));
+        let kind = from.symlink_metadata().context(|| show(&from))?.file_type();
+        let there = if_there(to.symlink_metadata()).context(|| show(&to))?.map(|there| there.file_type());
+        if kind.is_dir() && to.is_dir() {
+            let names = names(&from).context(|| show(&from))?;
+            return names.iter().try_for_each(|name| self.add(from.join(name), to.join(name)));
+        }
+        if !(kind.is_dir() || kind.is_file() || kind.is_symlink()) {
+            return Ok(());
+        }
+        if there.is_some_and(|there| kind.is_dir() || !(there.is_file() || there.is_symlink())) {
+            return refuse(format!("{} is in the way, being another kind of file", show(&to)));
+        }
+        match self.moves.insert(to.clone(), from.clone()) {
+            Some(other) if other != from => refuse(format!("two outputs would both be {}", show(&to))),
+            _ => Ok(()),
+        }
+    }
+
+    fn discard(&self, id: &str) -> io::Result<()> {
+        self.places.iter().filter(|place| place.is_dir()).try_for_each(|place| tree::remove(&hidden(place, id)))
+    }
+}
+
+fn names(directory: &Path) -> io::Result<Vec<OsString>> {
+    fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name())).collect()
+}
+
+fn hidden(place: &Path, id: &str) -> PathBuf {
+    place.join(format!(".jobcell-{id}"))
+}
+
+fn copy_file(from: &Path, to: &Path, metadata: &Metadata) -> io::Result<()> {
+    let is_plain = metadata.uid() == geteuid().as_raw() && metadata.mode() & 0o6000 == 0 && metadata.nlink() == 1;
+    if is_plain && fs::hard_link(from, to).is_ok() {
+        return Ok(());
+    }
+    let mut file = File::create_new(to)?;
+    file.set_permissions(Permissions::from_mode(metadata.mode() & 0o777))?;
+    io::copy(&mut File::open(from)?, &mut file)?;
+    file.set_modified(metadata.modified()?)?;
+    // A network filesystem tells only now that it is full.
+    file.sync_data()
+}
+
+fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    let metadata = from.symlink_metadata()?;
+    if metadata.is_file() {
+        copy_file(from, to, &metadata)?;
+    } else if metadata.is_symlink() {
+        symlink(fs::read_link(from)?, to)?;
+    } else if metadata.is_dir() {
+        fs::create_dir(to)?;
+        names(from)?.iter().try_for_each(|name| copy(&from.join(name), &to.join(name)))?;
+        File::open(to)?.set_modified(metadata.modified()?)?;
+        fs::set_permissions(to, Permissions::from_mode(metadata.mode() & 0o777 | 0o700))?;
+    }
+    Ok(())
+}
+
+/// One output on its way.
+struct Staged<'a> {
+    to: &'a Path,
+    new: PathBuf,
+    /// A second name for the file that it replaces.
+    old: PathBuf,
+}
+
+fn stage<'a>(index: usize, from: &Path, to: &'a Path, id: &str, made: &mut Vec<PathBuf>) -> io::Result<Staged<'a>> {
+    let Some(place) = to.parent() else { return refuse("it has no directory") };
+    let absent: Vec<_> = place.ancestors().take_while(|above| !above.exists()).map(Path::to_owned).collect();
+    made.extend(absent.into_iter().rev());
+    let hidden = hidden(place, id);
+    fs::create_dir_all(place).and_then(|()| DirBuilder::new().recursive(true).mode(0o700).create(&hidden))?;
+    let staged = Staged { to, new: hidden.join(format!("new{index}")), old: hidden.join(format!("old{index}")) };
+    copy(from, &staged.new)?;
+    let _ = fs::hard_link(to, &staged.old);
+    Ok(staged)
+}
+
+fn commit(staged: &[Staged]) -> io::Result<()> {
+    for (count, output) in staged.iter().enumerate() {
+        let renamed = fs::rename(&output.new, output.to).context(|| show(output.to));
+        if renamed.is_err() {
+            for earlier in &staged[..count] {
+                let _ = fs::rename(earlier.to, &earlier.new).and_then(|()| fs::rename(&earlier.old, earlier.to));
+            }
+            return renamed;
+        }
+    }
+    Ok(())
+}
+
+/// Brings back the outputs that are in `scratch`, and names those that are not. `id` is unique to the job, whose
+/// processes must have ended.
+pub fn deliver(scratch: &Path, outputs: &[Output], id: &str) -> io::Result<Vec<String>> {
+    let plan = Plan::new(scratch, outputs)?;
+    let mut made = Vec::new();
+    let moves = plan.moves.iter().enumerate();
+    let staged = moves.map(|(index, (to, from))| stage(index, from, to, id, &mut made).context(|| show(to)));
+    let delivered = staged.collect::<io::Result<Vec<_>>>().and_then(|staged| commit(&staged));
+    let discarded = plan.discard(id);
+    if delivered.is_err() {
+        made.iter().rev().for_each(|directory| drop(fs::remove_dir(directory)));
+    }
+    delivered.and(discarded).map(|()| plan.missing)
+}
+
+/// Removes what a [`deliver`] that was killed has left beside the destinations.
+pub fn discard(scratch: &Path, outputs: &[Output], id: &str) -> io::Result<()> {
+    // Without a plan, nothing was begun.
+    Plan::new(scratch, outputs).map_or(Ok(()), |plan| plan.discard(id))
+}
