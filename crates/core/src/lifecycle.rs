@@ -212,6 +212,12 @@ impl Lifecycle {
             return self.tear_down(Phase::Killing, now);
         }
         match self.phase {
+            Phase::Lingering { .. } | Phase::Stopping { .. }
+                if self.cause.is_none() && self.policy.cpu_time.is_some_and(|limit| cpu >= limit) =>
+            {
+                self.cause = Some(Cause::CpuTime);
+                self.tear_down(Phase::Killing, now)
+            }
             Phase::Stopping { until } if now >= until || cancel == Some(Signal::KILL) => {
                 self.tear_down(Phase::Killing, now)
             }
@@ -232,7 +238,7 @@ impl Lifecycle {
     /// Samples thin out as the job ages, and crowd after an OOM hint and as the CPU time runs out.
     fn sampling_interval(&self, cpu: Duration, now: Duration) -> Duration {
         let mut interval = (now / 2).clamp(SHORTEST_SAMPLING, LONGEST_PAUSE);
-        if let (Some(limit), false) = (self.policy.cpu_time, self.is_ending()) {
+        if let (Some(limit), None) = (self.policy.cpu_time, self.cause) {
             interval = interval.min((limit.saturating_sub(cpu) / self.policy.cpus.max(1)).max(SHORTEST_SAMPLING));
         }
         self.hinted.map_or(interval, |hinted| interval.min(back_off(hinted, now)))

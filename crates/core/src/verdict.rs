@@ -40,7 +40,7 @@ pub struct Evidence<'a> {
     pub failure: Option<StartFailure<'a>>,
     /// How the main process ended, if it has.
     pub ending: Option<Ending>,
-    /// Why we ended the job, if we did.
+    /// Why we ended the job, if we did; or [`Cause::Oom`] if the OOM killer took its main process.
     pub cause: Option<Cause>,
     /// From counters that were read after the last exit.
     pub oom: Oom,
@@ -55,8 +55,7 @@ pub struct Evidence<'a> {
 impl Evidence<'_> {
     /// The outcome, and the exit status that goes with it.
     pub fn verdict(&self) -> (Outcome, u8) {
-        let killed = self.ending == Some(Ending::Signal(Signal::KILL));
-        let out_of_memory = self.oom.kills > 0 && (self.spec.on_oom == OnOom::Kill || killed);
+        let out_of_memory = self.oom.kills > 0 && (self.spec.on_oom == OnOom::Kill || self.cause == Some(Cause::Oom));
         match (self.failure, self.cause, self.ending) {
             (Some(failure), ..) => (Outcome::FailedToStart, failure.exit_status),
             (_, Some(Cause::Timeout), _) => (Outcome::TimedOut, ENDED_AT_LIMIT),

@@ -3,13 +3,15 @@
 use std::{
     io::{PipeReader, PipeWriter},
     ops::Deref,
-    os::fd::{AsFd, BorrowedFd, OwnedFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
     sync::atomic::{AtomicBool, Ordering::Relaxed},
+    time::{Duration, Instant},
 };
 
-use jobcell_core::{CleanupState, Outcome, Report, Signal, verdict::OWN_FAILURE};
+use jobcell_core::{CleanupState, Outcome, Report, Signal, lifecycle::TEARDOWN, verdict::OWN_FAILURE};
 use jobcell_sys::{Child, Reaped, signals::Set};
 use rustix::{
+    event::{PollFd, PollFlags, poll},
     io::Errno,
     net::{RecvFlags, Shutdown},
 };
@@ -150,6 +152,7 @@ impl Keeper {
             plan.owner = Owner::Wrapper { foreground: false };
         }
         let (socket, theirs) = protocol::pair().map_err(Error::io("connect to the job's keeper"))?;
+        plan.owners_end = Some(socket.as_raw_fd());
         let control = fittings.control.map(|fd| fd.try_clone_to_owned()).transpose();
         let clients = [theirs].into_iter().chain(control.map_err(Error::io("connect to the job's keeper"))?).collect();
         let handles = Handles { clients, listener: None, parents: site.parents.take(), stdio: fittings.stdio, output };
@@ -203,8 +206,27 @@ impl Keeper {
         None
     }
 
+    /// Waits for a keeper that has hung up without a report, and makes one if it does not go. As PID 1 it cannot while
+    /// its job is frozen, which a sweep undoes, or unkillable.
+    fn see_out(&self, pid: rustix::process::Pid) -> Option<Report> {
+        let process = rustix::process::pidfd_open(pid, rustix::process::PidfdFlags::empty()).ok()?;
+        let (began, pause) = (Instant::now(), Duration::from_millis(100).try_into().ok());
+        while began.elapsed() < TEARDOWN {
+            if poll(&mut [PollFd::new(&process, PollFlags::IN)], pause.as_ref()) == Ok(1) {
+                return None;
+            }
+            self.grounds.sweep();
+        }
+        let mut report = lost(None);
+        report.message += "; clean-up is stuck, and the next job will go on with it";
+        report.cleanup.state = CleanupState::Stuck;
+        report.cleanup.left.push(format!("process {pid} (jobcell-keeper), and what is below it"));
+        Some(report)
+    }
+
     fn settle(&mut self, report: Option<Report>) {
         let Some(process) = self.process.take() else { return };
+        let report = report.or_else(|| self.see_out(process.pid()));
         if report.as_ref().is_some_and(|report| report.cleanup.state == CleanupState::Stuck) {
             // The keeper goes on trying, for longer than this process lives if it must.
             let lodger = self.lodger.take();

@@ -111,6 +111,12 @@ enum Source {
 /// The whole life of a keeper.
 pub fn keep(plan: &Plan, mut handles: Handles) -> u8 {
     let _ = rustix::thread::set_name(c"jobcell-keeper");
+    // First of all, or a launcher that hangs would hide the owner's death from us.
+    #[expect(unsafe_code)]
+    if let Some(number) = plan.owners_end {
+        // SAFETY: it is this process's copy, which nothing here uses.
+        unsafe { rustix::io::close(number) };
+    }
     if plan.awaits_scope {
         let scope = handles.clients.first().map(Request::receive);
         let Some(Ok((Some(Request::Scope), mut passed))) = scope else { return TRY_AGAIN };
@@ -249,7 +255,7 @@ impl Keeper<'_> {
         match Signal::new(arrival.signal) {
             Some(Signal::CHLD) | None => self.reap(),
             // The keys of a terminal are meant for the job.
-            Some(Signal::INT | Signal::QUIT) if arrival.from_kernel => {}
+            Some(Signal::INT | Signal::QUIT) if arrival.from_kernel && self.has_started => {}
             Some(_) if signals::is_ignored(arrival.signal) => {}
             Some(signal) => self.feed(Event::Cancel(signal)),
         }
@@ -304,13 +310,13 @@ impl Keeper<'_> {
             Action::Sample => return Some(self.meter.sample(&self.cell, self.plan)),
             Action::Stop(signal) => {
                 self.count_stragglers();
-                processes::signal_all(self.plan, &[signal, Signal::CONT]);
+                processes::signal_all(self.plan, self.living_main(), &[signal, Signal::CONT]);
                 self.thaw();
             }
             Action::Kill => {
                 self.count_stragglers();
                 self.killed = true;
-                processes::signal_all(self.plan, &[Signal::KILL]);
+                processes::signal_all(self.plan, self.living_main(), &[Signal::KILL]);
                 if !self.plan.namespaces {
                     self.cell.kill();
                 }
@@ -326,6 +332,11 @@ impl Keeper<'_> {
             }
         }
         None
+    }
+
+    /// Until we reap it, its number cannot pass to another process.
+    fn living_main(&self) -> Option<Pid> {
+        self.main.as_ref().and_then(Launcher::pid).filter(|_| self.ending.is_none())
     }
 
     fn count_stragglers(&mut self) {

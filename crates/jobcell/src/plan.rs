@@ -82,6 +82,8 @@ pub struct Plan {
     pub env: Vec<u8>,
     pub search_path: Vec<u8>,
     pub workdir: Option<CString>,
+    /// The number of the owner's own end of its connection.
+    pub owners_end: Option<std::os::fd::RawFd>,
     pub record: Option<Record>,
     pub logs: Option<[Log; 2]>,
 }
@@ -166,6 +168,7 @@ impl<'a> Order<'a> {
             env,
             search_path,
             workdir: spec.workdir.as_ref().map(c_path).transpose()?,
+            owners_end: None,
             record: None,
             logs: None,
             spec: bare,

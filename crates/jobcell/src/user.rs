@@ -62,6 +62,16 @@ impl Account {
             Error::Invalid(format!("--user: there is no {kind} '{name}': give one that `getent` knows, or UID:GID"))
         };
         let id = |text: &str| text.parse::<u32>().ok().filter(|id| *id != u32::MAX);
+        // `getent` would cut such a number down to 32 bits, and may so arrive at root.
+        let is_odd = |name: &str| {
+            let digits = name.trim_start().trim_start_matches(['+', '-']);
+            digits.bytes().all(|byte| byte.is_ascii_digit()) && id(name).is_none()
+        };
+        if let Some((kind, name)) =
+            [("user", Some(user)), ("group", group)].into_iter().find(|it| it.1.is_some_and(is_odd))
+        {
+            return Err(unknown(kind, name.unwrap_or_default()));
+        }
         let entry = ask("getent", "passwd", user);
         let fields: Vec<_> = entry.trim_end().split(':').collect();
         let (uid, own_gid, name, home) = match fields[..] {

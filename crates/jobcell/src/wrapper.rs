@@ -59,6 +59,10 @@ impl Wrapped {
 /// nothing more to standard output and exits afterwards.
 pub fn wrap(spec: &JobSpec, report: Option<&Path>) -> Result<Wrapped, Error> {
     let mut destination = report.map(Destination::open).transpose()?;
+    stand_in(spec, destination.as_mut()).inspect_err(|error| destination.iter().for_each(|it| it.retract(error)))
+}
+
+fn stand_in(spec: &JobSpec, destination: Option<&mut Destination>) -> Result<Wrapped, Error> {
     let mut order = Order::new(spec, Owner::Wrapper { foreground: false }, Set::default())?;
     let mut terminal = Terminal::find();
     let foreground = order.namespaces && terminal.as_ref().is_some_and(|terminal| terminal.can_be_lent(&spec.command));
@@ -67,13 +71,24 @@ pub fn wrap(spec: &JobSpec, report: Option<&Path>) -> Result<Wrapped, Error> {
     (order.owner, order.signal_mask) = (Owner::Wrapper { foreground }, handled.block());
     let inbox = Inbox::new(handled.without(order.signal_mask)).map_err(Error::io("watch for signals"))?;
 
-    let record = destination.as_ref().and_then(Destination::record);
+    let record = destination.as_deref().and_then(Destination::record);
     let mut keeper = Keeper::launch(order, &Fittings { record, ..Fittings::default() })?;
     if let Some(terminal) = terminal.as_mut().filter(|_| foreground && keeper.has_namespaces) {
         terminal.lent_to(keeper.pid());
     }
     let_go_of_streams(terminal.is_some());
+    // A message that nobody reads must not replace the job's exit status.
+    signals::set_ignored(Signal::PIPE.number(), true);
     let mut interrupted = terminal.as_ref().is_some_and(Terminal::is_lent);
+    // A key that was pressed during the launch may have come before there was a job to get it.
+    while let Some(arrival) = inbox.take() {
+        let is_key = arrival.from_kernel && [Signal::INT, Signal::QUIT].map(Signal::number).contains(&arrival.signal);
+        match Signal::new(arrival.signal).filter(|_| is_key) {
+            Some(signal) => _ = Request::Signal(signal).send(&keeper.socket, &[]),
+            None => deliver(arrival, &keeper, terminal.as_ref().filter(|terminal| terminal.is_lent())),
+        }
+        interrupted |= is_key;
+    }
     while keeper.report.is_none() {
         let mut ready = [keeper.socket.as_fd(), inbox.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
         let _ = poll(&mut ready, None);
@@ -95,8 +110,7 @@ pub fn wrap(spec: &JobSpec, report: Option<&Path>) -> Result<Wrapped, Error> {
         && std::iter::from_fn(|| inbox.take()).any(|it| it.signal == Signal::INT.number() && it.from_kernel);
     drop(terminal);
     let report = keeper.wait();
-    let unsaved =
-        destination.as_mut().and_then(|it| it.complete(&report, keeper.unsaved.map(Errno::from_raw_os_error)).err());
+    let unsaved = destination.and_then(|it| it.complete(&report, keeper.unsaved.map(Errno::from_raw_os_error)).err());
     Ok(Wrapped { report, unsaved, interrupted })
 }
 

@@ -121,6 +121,14 @@ fn stragglers_get_a_second_and_cause_no_timeout() {
 }
 
 #[test]
+fn stragglers_cannot_outrun_the_cpu_time() {
+    let world = World { main_ends: ms(5), ignores_signals: true, busy_cpus: 1, ..ENDLESS };
+    let history = live(Policy { cpu_time: Some(ms(2000)), ..policy() }, world);
+    assert_eq!(history.cause, Some(Cause::CpuTime));
+    assert!(history.first(|action| action == Action::Kill) <= Some(ms(2010)));
+}
+
+#[test]
 fn a_cancel_with_sigkill_cuts_the_grace_short() {
     let events = vec![(ms(100), Event::Cancel(Signal::INT)), (ms(200), Event::Cancel(Signal::KILL))];
     let history = live(policy(), World { ignores_signals: true, events, ..ENDLESS });
@@ -216,7 +224,11 @@ proptest! {
         let cancels = || world.events.iter().filter(|(_, event)| matches!(event, Event::Cancel(_)));
         match history.cause {
             Some(Cause::Timeout) => prop_assert_eq!(Some(ended), policy.timeout),
-            Some(Cause::CpuTime) => prop_assert!(policy.cpu_time.is_some_and(|limit| ended * world.busy_cpus >= limit)),
+            Some(Cause::CpuTime) => {
+                // Stragglers can use it up too, and are then killed.
+                let killed = history.first(|it| it == Action::Kill).filter(|_| ended == world.main_ends);
+                prop_assert!(policy.cpu_time.is_some_and(|limit| killed.unwrap_or(ended) * world.busy_cpus >= limit));
+            }
             Some(Cause::Cancel(signal)) => prop_assert!(cancels().any(|it| *it == (ended, Event::Cancel(signal)))),
             Some(Cause::Oom) => prop_assert!(policy.on_oom == OnOom::Kill && world.oom_at < NEVER),
             None => prop_assert_eq!(ended, world.main_ends),

@@ -50,7 +50,8 @@ fn each_ending_has_its_outcome_status_and_message() {
         (Kill, zero, None, 1, OutOfMemory, 137, format!("out of memory: {oom}")),
         (Kill, None, Some(Cause::Oom), 1, OutOfMemory, 137, format!("out of memory: {oom}")),
         (Continue, zero, None, 1, Exited, 0, format!("exited with code 0; {oom}")),
-        (Continue, KILLED, None, 1, OutOfMemory, 137, format!("out of memory: {oom}")),
+        (Continue, KILLED, None, 1, Signaled, 137, format!("killed by SIGKILL; {oom}")),
+        (Continue, KILLED, Some(Cause::Oom), 1, OutOfMemory, 137, format!("out of memory: {oom}")),
         (Kill, zero, Some(Cause::Timeout), 0, TimedOut, 124, "timed out: the job reached its 1m30s limit".into()),
         (
             Kill,

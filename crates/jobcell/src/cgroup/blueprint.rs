@@ -63,7 +63,12 @@ impl Blueprint {
         }
         let mut settings = Vec::new();
         for (index, place) in &places {
-            if let Some(weight) = spec.cpu_weight.filter(|_| place.roles.contains(Roles::CPU)) {
+            if site.is_flat && place.roles.contains(Roles::MEMORY) {
+                settings.push(Setting { role: Roles::MEMORY, file: "memory.use_hierarchy", value: "1".into() });
+            }
+            if let Some(weight) =
+                place.roles.contains(Roles::CPU).then(|| spec.cpu_weight.or_else(own_weight)).flatten()
+            {
                 let (file, value) = match place.version {
                     Version::V1 => ("cpu.shares", weight * 1024 / 100),
                     Version::V2 => ("cpu.weight", weight),
@@ -104,6 +109,13 @@ pub fn check_cpuset(cpus: &CpuSet) -> Result<(), Error> {
         }
         None => Ok(()),
     }
+}
+
+/// The weight that the caller's `nice` value stands for, unless it is the usual one. Inside a cgroup of its own, the
+/// value that the job inherits would count for nothing.
+fn own_weight() -> Option<u32> {
+    let nice = rustix::process::getpriority_process(None).ok().filter(|nice| *nice != 0)?;
+    Some((100.0 / 1.25f64.powi(nice)).round().max(1.0) as u32)
 }
 
 /// More than honest work needs, and few enough to leave the host most of its own.

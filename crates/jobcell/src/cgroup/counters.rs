@@ -44,6 +44,17 @@ impl Cell<'_> {
         })
     }
 
+    /// What the kernel holds for the job and could drop, such as the names that it has looked up. v1 does not tell that
+    /// from the rest of the kernel's memory, but keeps its peak.
+    pub fn kernel_cache(&self) -> u64 {
+        match self.at(Roles::MEMORY) {
+            Some((dir, Version::V1)) => dir.number("memory.kmem.max_usage_in_bytes"),
+            Some((dir, Version::V2)) => dir.fields("memory.stat", ["slab_reclaimable"])[0],
+            None => None,
+        }
+        .unwrap_or(0)
+    }
+
     /// The most that was ever charged, cache included.
     pub fn memory_peak(&self) -> Option<u64> {
         match self.at(Roles::MEMORY)? {

@@ -3,7 +3,10 @@
 //! Only a counter of kills says that one happened. Events say whose limit it was. A kill in a cgroup that the job has
 //! made, at a limit that the job has set, is the job's own business and does not count.
 
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
+use std::{
+    os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd},
+    time::Duration,
+};
 
 use jobcell_core::{Oom, OomLimit};
 use rustix::{
@@ -25,6 +28,8 @@ use crate::failure::{Failure, Step, at};
 pub struct OomWatch {
     source: Source,
     seen: Oom,
+    /// When the count was last seen to rise.
+    last_kill: Option<Duration>,
 }
 
 #[derive(Debug, Default)]
@@ -93,7 +98,7 @@ impl OomWatch {
                 counter.map_or(Source::None, |counter| Source::Shared { before: kills_in(&counter), counter })
             }
         };
-        Ok(Self { source, seen: Oom::default() })
+        Ok(Self { source, ..Self::default() })
     }
 
     fn v1(group: &Group) -> io::Result<Source> {
@@ -130,9 +135,8 @@ impl OomWatch {
         }
     }
 
-    /// Reads the counters. `goes_on` says that this is not the last time; `killed`, that the main process has died of
-    /// a SIGKILL that was not ours.
-    pub fn read(&mut self, cell: &Cell, goes_on: bool, killed: bool) -> Oom {
+    /// Reads the counters. `goes_on` says that this is not the last time.
+    pub fn read(&mut self, cell: &Cell, goes_on: bool) -> Oom {
         let (kills, limit) = match (&mut self.source, cell.group(Roles::MEMORY)) {
             (Source::V1 { control, own, parent, host_kills }, Some(group)) => {
                 // The kernel announces an OOM before it kills, and to the parent before the job.
@@ -151,8 +155,11 @@ impl OomWatch {
                     tree::each(&group.dir, |dir| {
                         kills += dir.fields("memory.oom_control", ["oom_kill"])[0].unwrap_or(0)
                     });
-                } else if goes_on && cell.size.memory.is_some() {
-                    *host_kills = kills_on_host();
+                } else {
+                    kills = direct + kills_by_host(&group.dir, 0);
+                    if goes_on && cell.size.memory.is_some() {
+                        *host_kills = kills_on_host();
+                    }
                 }
                 // The count of a cgroup that the job made is lost with it. A kill at the job's limit was in the job.
                 let vanished = limit == OomLimit::Job && kills == 0 && !goes_on && host_kills.is_some();
@@ -170,18 +177,45 @@ impl OomWatch {
             }
             (Source::Shared { counter, before }, _) => {
                 let now = kills_in(&*counter);
-                let rose = now > std::mem::replace(before, now);
-                ((killed && rose).into(), OomLimit::Unknown)
+                if now > std::mem::replace(before, now) {
+                    self.last_kill = Some(jobcell_sys::now());
+                }
+                (0, OomLimit::Unknown)
             }
             _ => (0, OomLimit::Unknown),
         };
         // Later events may be a neighbour's, so whose limit it was is only revised with a new kill.
         if kills > self.seen.kills {
             let limit = if self.seen.limit == Some(OomLimit::Job) { OomLimit::Job } else { limit };
-            self.seen = Oom { kills, limit: Some(limit) };
+            (self.seen, self.last_kill) = (Oom { kills, limit: Some(limit) }, Some(jobcell_sys::now()));
         }
         self.seen
     }
+
+    /// Whether the main process, which has just died of a SIGKILL that was not ours, was the OOM killer's victim: whether
+    /// a kill was counted within the time that it can have taken to die.
+    pub fn took_main(&mut self, cell: &Cell, dying: Duration) -> bool {
+        self.read(cell, true);
+        let took = self.last_kill.is_some_and(|at| jobcell_sys::now() - at <= dying);
+        if took && self.seen.kills == 0 {
+            self.seen = Oom { kills: 1, limit: Some(OomLimit::Unknown) };
+        }
+        took
+    }
+}
+
+/// The kills below a v1 cgroup that no limit there can have caused.
+fn kills_by_host(top: &Dir, depth: u32) -> u64 {
+    let mut kills = 0;
+    if depth < tree::DEEPEST && rustix::fs::fstat(top).is_ok_and(|stat| stat.st_nlink > 2) {
+        top.each_child(|name| {
+            if let Some(child) = top.child(name).ok().filter(|it| it.number("memory.limit_in_bytes") > Some(1 << 62)) {
+                kills +=
+                    child.fields("memory.oom_control", ["oom_kill"])[0].unwrap_or(0) + kills_by_host(&child, depth + 1);
+            }
+        });
+    }
+    kills
 }
 
 /// How many of the `kills` in and below a v2 cgroup count, and whose limit caused them.

@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf};
 use arrayvec::ArrayVec;
 use rustix::io::Errno;
 
-use super::{Dir, Host, Roles, Spot, Version, find_spot, lodge, systemd::Scope};
+use super::{Dir, Hierarchy, Host, Roles, Spot, Version, find_spot, lodge, systemd::Scope};
 
 /// The directory of each [`Place`] of a site, in the same order. That of a scope comes later, and last.
 pub type Parents = ArrayVec<Dir, 8>;
@@ -30,6 +30,8 @@ pub struct Site {
     pub lodger: Option<lodge::Lodger>,
     /// The processes that the caller could still start in the cgroups that its jobs are not under.
     pub spare_pids: Option<u64>,
+    /// Whether a new memory cgroup must be told that its limit holds for its children, as on v1 before Linux 5.11.
+    pub is_flat: bool,
     pub obstacles: Vec<(Roles, Obstacle)>,
 }
 
@@ -42,6 +44,8 @@ pub enum Obstacle {
     Shared(PathBuf),
     /// Leaving the cgroup would escape the limit in this file.
     Bound(PathBuf),
+    /// The limit on memory of this cgroup does not hold for its children.
+    Flat(PathBuf),
     NotDelegated(PathBuf),
     Systemd(String),
 }
@@ -58,16 +62,14 @@ impl Site {
         // On a hybrid host, v2 is only for what v1 does not give.
         let unified = candidates.pop_if(|last| last.version == Version::V2);
         for (hierarchy, dir) in candidates.iter().zip(host.open(&candidates)) {
-            match dir.and_then(|dir| dir.check_writable().map(|()| dir)) {
+            match site.accept_v1(hierarchy, dir) {
                 Ok(dir) => {
                     missing -= hierarchy.roles;
                     let path = hierarchy.own.clone();
                     site.places.push(Place { version: Version::V1, roles: hierarchy.roles, path, pin: false });
                     site.parents.push(dir);
                 }
-                Err(errno) => {
-                    site.obstacles.push((hierarchy.roles, Obstacle::Unwritable(hierarchy.own.clone(), errno)))
-                }
+                Err(obstacle) => site.obstacles.push((hierarchy.roles, obstacle)),
             }
         }
         if let Some(unified) = unified.filter(|unified| unified.roles.intersects(missing)) {
@@ -86,7 +88,22 @@ impl Site {
     /// The site of another process, which keeps its places in being.
     pub fn at(places: &[Place]) -> rustix::io::Result<Self> {
         let parents = places.iter().map(|place| Dir::open(&place.path)).collect::<Result<_, _>>()?;
-        Ok(Self { places: places.into(), parents, ..Self::default() })
+        // Telling a cgroup what is so already does no harm.
+        let is_flat = places.iter().any(|place| place.version == Version::V1 && place.roles.contains(Roles::MEMORY));
+        Ok(Self { places: places.into(), parents, is_flat, ..Self::default() })
+    }
+
+    /// Checks that the caller's cgroup in a v1 hierarchy can be the parent of jobs.
+    pub fn accept_v1(&mut self, hierarchy: &Hierarchy, own: Result<Dir, Errno>) -> Result<Dir, Obstacle> {
+        let own = own.and_then(|own| own.check_writable().map(|()| own));
+        let own = own.map_err(|errno| Obstacle::Unwritable(hierarchy.own.clone(), errno))?;
+        if hierarchy.roles.contains(Roles::MEMORY) && own.number("memory.use_hierarchy") == Some(0) {
+            self.is_flat = true;
+            if own.number("memory.limit_in_bytes").is_some_and(|limit| limit < 1 << 62) {
+                return Err(Obstacle::Flat(hierarchy.own.clone()));
+            }
+        }
+        Ok(own)
     }
 
     pub fn roles(&self) -> Roles {
@@ -133,6 +150,11 @@ impl Obstacle {
                 "cgroup v2 allows no limits below a cgroup with other processes in it, and beside it the job would \
                  escape {}: {ALONE}, or set the limit one cgroup higher",
                 file.display()
+            ),
+            Self::Flat(path) => write!(
+                f,
+                "below the cgroup {} the job would escape its limit: write 1 to its memory.use_hierarchy",
+                path.display()
             ),
             Self::NotDelegated(path) => write!(
                 f,

@@ -25,6 +25,13 @@ pub fn is_slice(path: &Path) -> bool {
     path.extension().is_some_and(|extension| extension == "slice")
 }
 
+/// Whether systemd leaves this cgroup to those in it. Before version 251 it does not say so of a unit's own.
+pub fn is_delegated(path: &Path, dir: &Dir) -> bool {
+    let is_unit = path.extension().is_some_and(|extension| extension == "service" || extension == "scope");
+    let is_marked = |name| rustix::fs::fgetxattr(dir, name, &mut [0; 1]).is_ok();
+    !is_unit || is_marked(c"user.delegate") || is_marked(c"trusted.delegate")
+}
+
 /// A scope that systemd could start for us.
 #[derive(Debug, Clone)]
 pub struct Scope {

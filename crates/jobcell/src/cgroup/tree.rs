@@ -9,7 +9,7 @@ use rustix::process::{Pid, PidfdFlags, pidfd_open};
 use super::{Dir, Place, Roles, Version};
 
 /// How deep a job's own cgroups are followed. Deeper ones are reported as left.
-const DEEPEST: u32 = 128;
+pub const DEEPEST: u32 = 128;
 
 /// Visits each cgroup below `top`, with its parent and name, before those below it if `down`, otherwise after.
 fn walk(top: &Dir, depth: u32, down: bool, visit: &mut dyn FnMut(&Dir, &Dir, &std::ffi::CStr)) {

@@ -2,9 +2,11 @@
 //!
 //! In order of preference, a job's cgroup goes:
 //! 1. below the caller's, where the rule does not apply: in the root, or with no controller wanted;
-//! 2. below the caller's, once the caller has moved down into a [`lodge`], if nobody else is in it;
+//! 2. below the caller's, once the caller has moved down into a [`lodge`], if nobody else is in it and it is not
+//!    systemd's to manage;
 //! 3. beside the caller's, or into a scope from systemd, if that escapes no limit;
-//! 4. below the caller's, without controllers.
+//! 4. as in 2, though it is systemd's;
+//! 5. below the caller's, without controllers.
 
 use std::{
     os::unix::ffi::OsStrExt,
@@ -91,13 +93,17 @@ pub fn find_spot(
         };
     }
     let under_systemd = systemd::is_running();
-    if writable.is_ok() && !is_our_leaf(path) && own.holds_only(ours) {
-        let available = own.controllers("cgroup.controllers") | Roles::BUILT_IN;
-        if (available.contains(required) || !under_systemd)
-            && let Ok(enabled) = lodge::move_in(&own, ours, wanted)
-        {
-            return Spot { is_lodge: true, ..Spot::at(path, enabled, Some(own), under_systemd) };
-        }
+    let is_alone = writable.is_ok() && !is_our_leaf(path) && own.holds_only(ours);
+    let lodge = || {
+        let enabled = is_alone.then(|| lodge::move_in(&own, ours, wanted).ok())??;
+        Some(Spot { is_lodge: true, ..Spot::at(path, enabled, own.child(c".").ok(), under_systemd) })
+    };
+    let is_suited = || {
+        (own.controllers("cgroup.controllers") | Roles::BUILT_IN).contains(required)
+            && systemd::is_delegated(path, &own)
+    };
+    if let Some(spot) = (is_alone && (!under_systemd || is_suited())).then(lodge).flatten() {
+        return spot;
     }
     let stay =
         writable.map_or_else(|errno| Obstacle::Unwritable(path.clone(), errno), |()| Obstacle::Shared(path.clone()));
@@ -109,7 +115,7 @@ pub fn find_spot(
         }
         (None, None) => Err(stay),
     });
-    found.unwrap_or_else(|obstacle| match writable {
+    found.or_else(|obstacle| lodge().ok_or(obstacle)).unwrap_or_else(|obstacle| match writable {
         Ok(()) => Spot { obstacle, ..Spot::at(path, Roles::empty(), Some(own), false) },
         Err(_) => Spot::none(obstacle),
     })
@@ -142,10 +148,20 @@ fn beside(
         let needed = (required | Roles::MEMORY | Roles::PIDS) & wanted;
         (enabled | Roles::BUILT_IN).contains(needed).then_some(enabled).ok_or(Errno::NOENT)
     } else {
+        pass_down(path, &parent, required, under_systemd);
         enable(&parent, wanted)
     };
     let (is_lodge, pin) = (hierarchy.own.ends_with(lodge::NAME), under_systemd && !is_ours(path));
     Ok(enabled.ok().map(|enabled| Spot { spare_pids, is_lodge, ..Spot::at(path, enabled, Some(parent), pin) }))
+}
+
+/// Gets more controllers for the cgroup of a job that runs jobs, which was made with only those that it needed itself.
+fn pass_down(path: &Path, dir: &Dir, roles: Roles, under_systemd: bool) {
+    let above = path.parent().filter(|above| is_ours(path) && !(under_systemd && systemd::is_slice(above)));
+    if let Some((above, parent)) = above.zip(dir.child(c"..").ok()) {
+        pass_down(above, &parent, roles, under_systemd);
+        let _ = enable(&parent, roles);
+    }
 }
 
 fn in_scope(hierarchy: &Hierarchy, wanted: Roles) -> std::result::Result<Option<Spot>, Obstacle> {

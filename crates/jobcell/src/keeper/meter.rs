@@ -18,13 +18,18 @@ use crate::{
 
 /// How long the OOM alarm is ignored after a false one. A job whose cache sits at its limit would sound it all the time.
 const MUTE: Duration = Duration::from_millis(200);
+/// A peak that is not worth another reading to make it smaller.
+const SMALL: u64 = 2 << 20;
 
 #[derive(Debug, Default)]
 pub struct Meter {
     oom: OomWatch,
     muted_until: Duration,
     peak: MemoryPeak,
+    /// The most that the kernel was seen to hold for the job's files and the like, which it could have dropped.
+    kernel_cache: u64,
     main_ended: Option<Duration>,
+    pub main_was_victim: bool,
     /// The last reading.
     totals: Option<(Oom, Usage)>,
 }
@@ -54,28 +59,24 @@ impl Meter {
 
     pub fn sample(&mut self, cell: &Cell, plan: &Plan) -> Event {
         cell.memory().into_iter().for_each(|sample| self.peak.observe(sample));
+        self.kernel_cache = self.kernel_cache.max(cell.kernel_cache());
         let cpu = plan.policy.cpu_time.and_then(|_| cell.cpu_time()).unwrap_or_default();
-        Event::Sampled { cpu, oom: self.oom.read(cell, true, false).kills > 0 }
+        Event::Sampled { cpu, oom: self.oom.read(cell, true).kills > 0 }
     }
 
     /// `by_another` says that the main process died of a SIGKILL that was not ours.
     pub fn main_ended(&mut self, cell: &Cell, now: Duration, by_another: bool) {
         self.main_ended = Some(now);
         if by_another {
-            self.oom.read(cell, true, true);
+            // A second, and one more for each GiB that the process had to give back.
+            let dying = Duration::from_secs(1 + (consumed(Who::Reaped).resident >> 30));
+            self.main_was_victim = self.oom.took_main(cell, dying);
         }
     }
 
     pub fn stats(&mut self, cell: &Cell, now: Duration) -> Stats {
         let (memory_bytes, usage) = self.usage(cell, now, PeakEvidence::default());
-        Stats {
-            preparing: false,
-            usage,
-            memory_bytes,
-            pids: cell.pids(),
-            oom_kills: self.oom.read(cell, true, false).kills,
-            ..Stats::default()
-        }
+        Stats { usage, memory_bytes, pids: cell.pids(), oom_kills: self.oom.read(cell, true).kills, ..Stats::default() }
     }
 
     /// Takes the last reading, unless it has been taken.
@@ -83,7 +84,7 @@ impl Meter {
         if self.is_closed() {
             return;
         }
-        let oom = self.oom.read(cell, false, false);
+        let oom = self.oom.read(cell, false);
         let reaped = consumed(Who::Reaped);
         let evidence = PeakEvidence {
             with_cache: None,
@@ -116,8 +117,11 @@ impl Meter {
         usage.cpu_seconds = cell.cpu_time().map(|time| time.as_secs_f64());
         usage.cpu_throttled_seconds = cell.throttled_time().map(|time| time.as_secs_f64());
         usage.memory_peak_with_cache_bytes = cell.memory_peak();
-        usage.memory_peak_bytes =
-            self.peak.estimate(PeakEvidence { with_cache: usage.memory_peak_with_cache_bytes, ..evidence });
+        let with_cache = usage.memory_peak_with_cache_bytes.map(|peak| match evidence.exhausted || peak < SMALL {
+            true => peak,
+            false => peak.saturating_sub(self.kernel_cache.max(cell.kernel_cache())),
+        });
+        usage.memory_peak_bytes = self.peak.estimate(PeakEvidence { with_cache, ..evidence });
         usage.refused_forks = cell.refused_forks();
         (memory.map(|sample| sample.needed), usage)
     }

@@ -4,14 +4,17 @@ use std::{ffi::CStr, fmt::Display};
 
 use jobcell_core::{Signal, Text};
 use jobcell_sys::signals;
+use rustix::process::Pid;
 
 use crate::{cgroup::Dir, plan::Plan};
 
-/// Sends these signals, in order, to every process.
-pub fn signal_all(plan: &Plan, signals: &[Signal]) {
+/// Sends these signals, in order, to every process; without `/proc`, only to `main`.
+pub fn signal_all(plan: &Plan, main: Option<Pid>, signals: &[Signal]) {
     if plan.namespaces {
         // From PID 1 this reaches the whole namespace, and no fork slips past it.
         signals.iter().for_each(|signal| _ = signals::kill(-1, signal.number()));
+    } else if let Some(main) = main.filter(|_| Dir::open(c"/proc/self").is_err()) {
+        signals.iter().for_each(|signal| _ = signals::kill(main.as_raw_pid(), signal.number()));
     } else {
         each(|process| signals.iter().for_each(|signal| _ = signals::send(process.dir, signal.number())));
     }

@@ -6,7 +6,10 @@ use std::{
 };
 
 use arrayvec::{ArrayString, ArrayVec};
-use jobcell_core::verdict::{Evidence, StartFailure};
+use jobcell_core::{
+    lifecycle::Cause,
+    verdict::{Evidence, StartFailure},
+};
 
 use super::{Keeper, processes};
 use crate::{
@@ -59,7 +62,7 @@ impl Keeper<'_> {
             memory_limit: self.cell.size.memory,
             failure: message.as_ref().map(|(status, message)| StartFailure { exit_status: *status, message }),
             ending: self.ending,
-            cause: self.life.cause(),
+            cause: self.life.cause().or(self.meter.main_was_victim.then_some(Cause::Oom)),
             oom,
             usage: if self.failure.is_some() { Default::default() } else { usage },
             stragglers: self.stragglers,

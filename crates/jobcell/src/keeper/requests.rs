@@ -39,9 +39,7 @@ impl Keeper<'_> {
         if matches!(request, Request::Signal(_) | Request::Exec { .. }) {
             self.main.iter().for_each(Launcher::await_birth);
         }
-        // Until we reap it, the number cannot pass to another process.
-        let main = self.main.as_ref().and_then(|main| main.pid()).filter(|_| self.ending.is_none());
-        match (request, main) {
+        match (request, self.living_main()) {
             (Request::Forget, _) => self.unsaved = false,
             _ if self.meter.is_closed() => return Ok(Notice::TooLate),
             (Request::Stats, _) => {

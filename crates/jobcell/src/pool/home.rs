@@ -45,8 +45,8 @@ impl Home {
 
     fn enter_v1(&mut self, host: &Host, hierarchy: &Hierarchy) -> Result<(), Obstacle> {
         let unwritable = |errno| Obstacle::Unwritable(hierarchy.own.clone(), errno);
-        let own = host.open(&[hierarchy]).remove(0).map_err(unwritable)?;
-        own.check_writable().map_err(unwritable)?;
+        let own = self.site.accept_v1(hierarchy, host.open(&[hierarchy]).remove(0))?;
+        let is_flat = self.site.is_flat && hierarchy.roles.contains(Roles::MEMORY);
         let mut place = Place { version: Version::V1, roles: hierarchy.roles, path: hierarchy.own.clone(), pin: false };
         // Below its caller's, a process would be free of the limits on I/O.
         let is_set = |limit| std::fs::read(hierarchy.own.join(limit)).is_ok_and(|rules| !rules.is_empty());
@@ -56,6 +56,9 @@ impl Home {
         }
         let ensure = |parent: &Dir, name| {
             let dir = parent.ensure(name)?;
+            if is_flat {
+                dir.write("memory.use_hierarchy", 1)?;
+            }
             if hierarchy.roles.contains(Roles::CPUSET) {
                 inherit_cpuset(parent, &dir).map_err(|failure| failure.errno)?;
             }

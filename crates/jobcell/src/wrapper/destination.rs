@@ -2,7 +2,7 @@
 
 use std::{fs::File, io::Write, os::unix::ffi::OsStrExt, path::Path};
 
-use jobcell_core::{Outcome, Report, Text};
+use jobcell_core::{Outcome, Report, Text, verdict::OWN_FAILURE};
 use rustix::{
     fs::Access,
     io::Errno,
@@ -60,6 +60,14 @@ impl Destination {
         match &self.kind {
             Kind::Replaced(record) => Some(record),
             Kind::Stream(_) => None,
+        }
+    }
+
+    /// Replaces the report of an earlier job, which must not be taken for that of one that was refused.
+    pub fn retract(&self, error: &Error) {
+        let report = Report::unmeasured(Outcome::FailedToStart, OWN_FAILURE, error.to_string());
+        if let Some(record) = self.record().filter(|_| Path::new(&self.name).exists()) {
+            let _ = record.publish(&serde_json::to_vec(&report).unwrap_or_default());
         }
     }
 
