@@ -4,8 +4,8 @@ use std::os::unix::process::ExitStatusExt;
 
 use jobcell_core::Outcome;
 use jobcell_tests::{
-    Cgroup, Process, Signal, Test, in_parallel, is_v2, jitter, job, job_cgroups, read, repeats, sh, tests, wait_until,
-    write,
+    Cgroup, MIB, Process, Signal, Test, in_parallel, is_v2, jitter, job, job_cgroups, read, repeats, sh, tests,
+    wait_until, write,
 };
 
 use crate::common::{MARK, MODES, WAITER, assert_never_ran, first_cpu, time};
@@ -143,9 +143,9 @@ fn a_failed_set_up_is_undone() {
 /// Each round lets the set-up get one cgroup further.
 fn running_out_of_cgroups_is_a_launch_error() {
     for most in 0.. {
-        let caller = Cgroup::new("few");
+        // Its limit keeps the job from going beside it.
+        let caller = Cgroup::new("few").with_memory(256 * MIB);
         write(caller.dir("memory").join("cgroup.max.descendants"), most.to_string());
-        let caller = caller.with_pids(1000);
         let ended = job(format!("--memory 64M {MARK}")).under(&caller).run();
         if most > 0 && ended.code() == 0 {
             return;

@@ -8,6 +8,7 @@ use crate::common::MODES;
 pub const TESTS: &[Test] = tests![
     data_flows_through_pipes_unchanged,
     input_that_the_job_did_not_read_is_left,
+    closing_the_output_is_seen_at_once,
     a_closed_reader_ends_the_job_quietly,
     the_job_has_its_callers_descriptors_and_none_of_ours,
     a_closed_descriptor_stays_closed,
@@ -43,6 +44,12 @@ fn data_flows_through_pipes_unchanged() {
 
 fn input_that_the_job_did_not_read_is_left() {
     assert_transparent("printf 'one\\ntwo\\n' | { RUN sh -c 'read line; echo job $line'; cat; }");
+}
+
+/// Here the job waits for its reader, which waits for the end of the job's output.
+fn closing_the_output_is_seen_at_once() {
+    let job = "sh -c 'echo one; exec >&-; read go <fifo'";
+    assert_transparent(&format!("rm -f fifo; mkfifo fifo; RUN {job} | {{ timeout 40 cat; echo $?; echo >fifo; }}"));
 }
 
 fn a_closed_reader_ends_the_job_quietly() {
