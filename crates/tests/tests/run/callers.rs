@@ -1,7 +1,9 @@
 //! Wherever root starts a job, it stays under its caller's limits, and a limit is enforced or refused.
 
 use jobcell_core::{OomLimit, Outcome, Report};
-use jobcell_tests::{Cgroup, Hierarchy, MIB, Signal, Test, job, read, sh, tests, wait_until, write};
+use jobcell_tests::{
+    Cgroup, Hierarchy, MIB, Signal, Test, is_v2, job, job_cgroups, read, sh, tests, wait_until, write,
+};
 
 use crate::common::{HOG, IN_CONTAINER, MARK, MODES, WAITER, assert_never_ran, first_cpu, out_of_memory};
 
@@ -21,6 +23,9 @@ pub const TESTS: &[Test] = tests![
     a_nested_job_gets_its_own_limit,
     a_nested_job_stays_under_the_outer_limit,
     ending_the_outer_job_ends_a_nested_one,
+    a_nested_job_gets_a_controller_that_the_outer_did_not_need,
+    a_timeout_needs_no_proc,
+    a_nice_caller_gets_a_low_weight,
 ];
 
 fn the_callers_memory_limit_holds() {
@@ -63,7 +68,7 @@ fn a_caller_with_company_and_limits_is_never_escaped() {
     let membership = company.process().file("cgroup");
 
     let ended = job(format!("--memory 1G {HOG}")).under(&caller).run();
-    if jobcell_tests::is_v2() {
+    if is_v2() {
         ended.refused("--memory");
     } else {
         out_of_memory(&ended, OomLimit::Ancestor);
@@ -165,7 +170,9 @@ fn a_nested_job_gets_its_own_limit() {
 
 fn a_nested_job_stays_under_the_outer_limit() {
     for mode in MODES {
-        out_of_memory(&job(format!("{mode} --memory 32M jobcell run --memory 1G {HOG}")).run(), OomLimit::Job);
+        for inner in ["", "--memory 1G"] {
+            out_of_memory(&job(format!("{mode} --memory 32M jobcell run {inner} {HOG}")).run(), OomLimit::Job);
+        }
     }
 }
 
@@ -175,4 +182,25 @@ fn ending_the_outer_job_ends_a_nested_one() {
         let running = job(format!("{mode} --memory 128M --grace 0.2 {nested}")).start().ready();
         running.end_with(Signal::TERM).outcome(Outcome::Canceled, 143);
     }
+}
+
+fn a_nested_job_gets_a_controller_that_the_outer_did_not_need() {
+    let caller = Cgroup::new("limited").with_memory(256 * MIB);
+    job("jobcell run --report inner --cpus 0.1 misbehave burn 100").under(&caller).run().exited(0);
+    assert!(inner_report().usage.cpu_throttled_seconds > Some(0.0), "{:?}", inner_report());
+}
+
+fn a_timeout_needs_no_proc() {
+    let without = after_mounts("mount -t tmpfs tmpfs /proc");
+    job("--no-namespaces --timeout 0.5 sleep 600").through(&without).run().outcome(Outcome::TimedOut, 124);
+}
+
+/// The nice value itself counts only against the other processes of the job's own cgroup.
+fn a_nice_caller_gets_a_low_weight() {
+    let (file, usual) = if is_v2() { ("cpu.weight", 100) } else { ("cpu.shares", 1024) };
+    let running = job(format!("--cpus 1 {WAITER}")).through("nice -n 19").start().ready();
+    let files = job_cgroups().into_iter().map(|dir| dir.join(file)).filter(|file| file.exists());
+    let weight = files.map(|file| read(file).trim().parse::<u32>().unwrap()).min();
+    assert!(weight.is_some_and(|weight| weight < usual / 20), "{weight:?}");
+    running.end_with(Signal::TERM).outcome(Outcome::Canceled, 143);
 }

@@ -17,6 +17,7 @@ pub const TESTS: &[Test] = tests![
     the_sweep_spares_living_jobs,
     the_sweep_spares_a_job_that_it_cannot_see,
     the_sweep_spares_cgroups_of_others,
+    killing_the_runner_is_noticed_while_exec_blocks: Disk,
 ];
 
 /// A main process, and a daemon that no process group or parent leads to.
@@ -117,4 +118,18 @@ fn the_sweep_spares_cgroups_of_others() {
     let others = others.map(|name| parent.child(name));
     job("--memory 64M --cpus 1 true").run().exited(0);
     assert!(others.iter().flat_map(|other| other.dirs()).all(|dir| dir.exists()));
+}
+
+/// A lease on the program holds up its `execve`, and tells its holder.
+fn killing_the_runner_is_noticed_while_exec_blocks() {
+    let holder = r#"import fcntl, signal, sys
+signal.signal(signal.SIGIO, lambda *_: print("ready", flush=True))
+fcntl.fcntl(program := open("leased"), fcntl.F_SETLEASE, fcntl.F_WRLCK)
+print("ready", flush=True)
+sys.stdin.read()"#;
+    let holder = sh(format!("cp /bin/sleep leased; exec python3 -c '{holder}'")).start().ready();
+    let running = job("./leased 600").after("exec >/dev/null 2>&1").start();
+    let holder = holder.ready();
+    assert_eq!(running.end_with(Signal::KILL).report().outcome, Outcome::Canceled);
+    holder.finish().status(0);
 }

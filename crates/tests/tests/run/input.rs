@@ -44,6 +44,8 @@ fn bad_options_and_values_are_refused() {
         ("--user no-such-user", "no-such-user"),
         ("--user nobody:no-such-group", "no-such-group"),
         ("--user 4294967295:0", "4294967295"),
+        ("--user 4294967296", "4294967296"),
+        ("--user nobody:4294967296", "4294967296"),
         ("--user ''", "user"),
         ("--env =x", "NAME=VALUE"),
         ("--workdir /nonexistent", "/nonexistent"),

@@ -37,6 +37,7 @@ pub const TESTS: &[Test] = tests![
     cpus_and_pids_can_be_resized,
     a_suspended_job_stands_still,
     a_suspended_job_can_be_ended,
+    killing_the_keeper_of_a_suspended_job_loses_it_cleanly,
 ];
 
 fn shell(script: &str) -> Command {
@@ -322,4 +323,12 @@ fn a_suspended_job_can_be_ended() {
     drop(suspended(&mut saver()));
     let report = timed.wait();
     assert_eq!((report.outcome, report.exit_code), (Outcome::TimedOut, Some(9)));
+}
+
+fn killing_the_keeper_of_a_suspended_job_loses_it_cleanly() {
+    let mut job = start(&mut shell("sleep 600 & echo ready; wait"));
+    job.suspend().unwrap();
+    this_process().descendant("jobcell-keeper").signal(jobcell_tests::Signal::KILL);
+    let report = job.wait();
+    assert_eq!((report.outcome, report.cleanup), (Outcome::Lost, Default::default()));
 }

@@ -1,7 +1,7 @@
 //! Each limit is really enforced.
 
 use jobcell_core::{OomLimit, Outcome};
-use jobcell_tests::{Signal, Test, job, job_cgroups, read, sh, tests};
+use jobcell_tests::{Hierarchy, Signal, Test, job, job_cgroups, read, sh, tests};
 
 use crate::common::{MODES, WAITER, assert_mib, first_cpu, out_of_memory};
 
@@ -27,6 +27,8 @@ pub const TESTS: &[Test] = tests![
     cpu_time_adds_up_over_short_lived_processes,
     cpu_time_is_not_wall_time,
     a_job_cannot_lift_its_limits,
+    v1_says_which_writes_it_cannot_limit: Controller("io") + Disk,
+    stragglers_cannot_outrun_the_cpu_time,
 ];
 
 fn a_job_may_use_its_memory() {
@@ -163,4 +165,18 @@ fn a_job_cannot_lift_its_limits() {
     let ended = job(format!("--memory 16M sh -c '{attempts}; exec misbehave alloc 64'")).run();
     out_of_memory(&ended, OomLimit::Job);
     assert_eq!(ended.stdout, "");
+}
+
+fn v1_says_which_writes_it_cannot_limit() {
+    let ended = job("--write-bps 1M true").run();
+    ended.exited(0);
+    match Hierarchy::with("io").unwrap().is_unified() {
+        true => assert_eq!(ended.stderr, ""),
+        false => _ = ended.says("direct"),
+    }
+}
+
+fn stragglers_cannot_outrun_the_cpu_time() {
+    let ended = job("--cpu-time 0.5 --grace 10m sh -c 'trap \"\" TERM; misbehave spin & exit 0'").run();
+    assert!(ended.outcome(Outcome::CpuTimeExceeded, 124).usage.cpu_seconds < Some(5.0), "{ended}");
 }

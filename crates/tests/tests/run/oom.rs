@@ -21,6 +21,8 @@ pub const TESTS: &[Test] = tests![
     a_sigkill_with_a_full_cache_is_no_oom: Disk,
     shared_memory_counts_and_goes_with_the_job,
     a_python_pool_that_outgrows_its_memory_ends,
+    on_oom_continue_does_not_blame_a_later_sigkill_on_it,
+    a_message_that_nobody_reads_changes_no_status,
 ];
 
 fn removing_a_cgroup_is_no_oom() {
@@ -129,4 +131,15 @@ fn a_python_pool_that_outgrows_its_memory_ends() {
     let pool =
         "import multiprocessing as m; m.Pool(2).starmap(eval, [(\"len(b\\\"x\\\" * n)\", {\"n\": 1 << 28})] * 2)";
     out_of_memory(&job(format!("--memory 48M python3 -c '{pool}'")).run(), OomLimit::Job);
+}
+
+fn on_oom_continue_does_not_blame_a_later_sigkill_on_it() {
+    let ended = job(format!("--memory 16M --on-oom continue sh -c '{HOG}; sleep 3; kill -9 $$'")).run();
+    assert_eq!(ended.outcome(Outcome::Signaled, 137).oom.kills, 1);
+}
+
+fn a_message_that_nobody_reads_changes_no_status() {
+    let script = format!("jobcell run --memory 16M sh -c 'read closed <fifo; exec {HOG}'");
+    let ended = sh(format!("mkfifo fifo; {{ {script} 2>&1; echo $? >&2; }} | {{ exec <&-; echo >fifo; }}")).run();
+    assert_eq!(ended.stderr, "137\n");
 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use jobcell_core::{OomLimit, Outcome, Report};
-use jobcell_tests::{Signal, Test, job, read, sh, tests, write};
+use jobcell_tests::{Signal, Test, job, read, repeats, sh, tests, write};
 use serde_json::{Value, json};
 
 use crate::common::{HOG, MARK, assert_mib, assert_never_ran, out_of_memory, time};
@@ -27,6 +27,8 @@ pub const TESTS: &[Test] = tests![
     a_report_is_where_the_caller_named_it,
     a_report_may_go_to_a_pipe,
     a_report_that_cannot_be_written_is_refused_before_the_job,
+    the_peak_leaves_out_cached_names: Disk,
+    a_refusal_leaves_no_stale_report,
 ];
 
 fn parse(json: &str) -> Report {
@@ -59,9 +61,9 @@ fn wall_time_is_the_main_processes() {
 
 /// The work is done by an orphan, for which no process of the job waits.
 fn cpu_time_agrees_with_the_jobs_own_clock() {
-    let ended = job("sh -c '(prlimit --cpu=1 misbehave spin &) | cat'").run();
+    let ended = job("sh -c '(misbehave burn 1000 &) | cat'").run();
     let cpu = ended.exited(0).usage.cpu_seconds.unwrap();
-    assert!((0.8..1.9).contains(&cpu), "{ended}");
+    assert!((1.0..1.9).contains(&cpu), "{ended}");
 }
 
 fn the_peak_sees_a_spike() {
@@ -144,4 +146,14 @@ fn a_report_that_cannot_be_written_is_refused_before_the_job() {
     sh(format!("mkdir folder; jobcell run --report folder {MARK}")).run().refused("folder");
     sh(format!("jobcell run --report folder/r {MARK}")).as_user().run().refused("folder");
     assert_never_ran();
+}
+
+fn the_peak_leaves_out_cached_names() {
+    let usage = job(format!("misbehave look-up {}", repeats(400_000))).run().exited(0).usage;
+    assert!(usage.memory_peak_bytes.unwrap() < usage.memory_peak_with_cache_bytes.unwrap() / 2, "{usage:?}");
+}
+
+fn a_refusal_leaves_no_stale_report() {
+    sh("jobcell run --report r true && jobcell run --report r --user no-such-user true").run().refused("no-such-user");
+    assert_eq!((parse(&read("r")).outcome, parse(&read("r")).exit_status), (Outcome::FailedToStart, 125));
 }

@@ -21,6 +21,7 @@ pub const TESTS: &[Test] = tests![
     limits_outlast_a_daemon_reload: Systemd,
     stopping_the_unit_ends_the_job: Systemd,
     the_machine_running_out_is_named: Systemd,
+    an_undelegated_unit_is_left_alone: Systemd,
 ];
 
 /// In a login session of `user`, under a shell that stays, as an interactive one does.
@@ -137,4 +138,12 @@ fn stopping_the_unit_ends_the_job() {
 /// It is here because this machine runs nothing else.
 fn the_machine_running_out_is_named() {
     out_of_memory(&job("--memory 64G misbehave alloc-slow 32768 0").run(), OomLimit::Host);
+}
+
+/// systemd could start no `ExecReload=` in a cgroup that passes controllers down, and stops a unit on an OOM kill in it.
+fn an_undelegated_unit_is_left_alone() {
+    let script = job(format!("-m 16M --on-oom continue sh -c 'echo ready; cat; {HOG}; sleep 2; exit 4'"));
+    let running = in_unit("--unit plain -p ExecReload=/bin/true -p OOMPolicy=stop", script).start().ready();
+    sh("systemctl reload plain").run().status(0);
+    assert_eq!(running.finish().outcome(Outcome::Exited, 4).oom.kills, 1);
 }

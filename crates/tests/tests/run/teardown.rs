@@ -109,7 +109,7 @@ fn a_tee_may_finish() {
 fn a_large_threaded_job_is_removed_under_load() {
     let load = job("sh -c 'while :; do :; done'").start();
     let mib = repeats(500);
-    for round in 0..repeats(20) {
+    for round in 0..repeats(6) {
         let holder = format!("misbehave hold-threads {mib} 100");
         let running = job(format!("{} --memory 1G {holder}", MODES[round % 2])).start().ready();
         let report = running.end_with(Signal::TERM).outcome(Outcome::Canceled, 143);

@@ -1,9 +1,9 @@
 //! Job control, on a real terminal under an interactive shell.
 
 use jobcell_core::{Outcome, Report};
-use jobcell_tests::{Terminal, Test, read, tests, wait_for_file, wait_until};
+use jobcell_tests::{Terminal, Test, jitter, read, repeats, sh, tests, wait_for_file, wait_until, write};
 
-use crate::common::MODES;
+use crate::common::{MODES, time};
 
 pub const TESTS: &[Test] = tests![
     ctrl_c_goes_to_the_job_alone,
@@ -14,6 +14,7 @@ pub const TESTS: &[Test] = tests![
     a_shell_with_an_editor_in_it_works,
     a_script_gets_the_terminal_back_from_an_interactive_job,
     a_hangup_ends_the_job,
+    ctrl_c_during_the_launch_is_not_lost,
 ];
 
 const CTRL_C: &str = "\x03";
@@ -111,4 +112,16 @@ fn a_hangup_ends_the_job() {
     terminal.press(&format!("jobcell run --report r --grace 0.5 sh -c '{script}'\n")).expect("ready");
     drop(terminal);
     assert_eq!((report().outcome, report().exit_status), (Outcome::Canceled, 129));
+}
+
+fn ctrl_c_during_the_launch_is_not_lost() {
+    let mut terminal = Terminal::open();
+    let launch = time(|| drop(sh("mkfifo go; exec jobcell run true").run()));
+    for round in 0..repeats(80) {
+        let output = ["", ">/dev/null"][round % 2];
+        terminal.press(&format!("(read line <go; exec jobcell run sleep 600 {output})\n"));
+        write("go", "\n");
+        jitter(round, launch);
+        terminal.press(CTRL_C).expect_status(130);
+    }
 }

@@ -1,7 +1,7 @@
 //! Jobs of ordinary users, without systemd, and root's jobs that run as one.
 
 use jobcell_core::{OomLimit, Outcome};
-use jobcell_tests::{Cgroup, Signal, Test, USER, job, sh, tests, wait_until_clean};
+use jobcell_tests::{Cgroup, MIB, Signal, Test, USER, job, repeats, sh, tests, wait_until_clean};
 
 use crate::common::{HOG, MARK, WAITER, assert_mib, assert_never_ran, out_of_memory};
 
@@ -16,6 +16,7 @@ pub const TESTS: &[Test] = tests![
     root_can_run_a_job_as_another_user,
     another_users_job_has_no_powers_left,
     only_root_can_change_the_user,
+    without_a_cgroup_an_oom_of_the_main_process_is_seen,
 ];
 
 fn without_a_cgroup_a_job_runs_and_is_reported() {
@@ -99,4 +100,11 @@ fn only_root_can_change_the_user() {
     job(format!("--user root {MARK}")).as_user().run().refused("root");
     assert_never_ran();
     job("--user nobody true").as_user().run().exited(0);
+}
+
+fn without_a_cgroup_an_oom_of_the_main_process_is_seen() {
+    let around = Cgroup::new("around").with_memory(repeats(400).max(32) as u64 * MIB);
+    for _ in 0..repeats(10) {
+        out_of_memory(&job("misbehave alloc 600").under(&around).as_user().run(), OomLimit::Unknown);
+    }
 }
