@@ -225,8 +225,8 @@ impl Keeper {
     }
 
     fn settle(&mut self, report: Option<Report>) {
-        let Some(process) = self.process.take() else { return };
-        let report = report.or_else(|| self.see_out(process.pid()));
+        let Some((pid, process)) = self.pid().zip(self.process.take()) else { return };
+        let report = report.or_else(|| self.see_out(pid));
         if report.as_ref().is_some_and(|report| report.cleanup.state == CleanupState::Stuck) {
             // The keeper goes on trying, for longer than this process lives if it must.
             let lodger = self.lodger.take();
