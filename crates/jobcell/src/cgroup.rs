@@ -6,6 +6,7 @@
 mod blueprint;
 mod cell;
 mod counters;
+mod devices;
 mod dir;
 mod disks;
 mod host;
@@ -20,9 +21,10 @@ mod unified;
 
 pub use blueprint::{Blueprint, check_cpuset, needs};
 pub use cell::{Cell, enter};
+pub use devices::DeviceRule;
 pub use dir::Dir;
 pub use disks::V1_FILES as IO_LIMITS_V1;
-pub use host::{Hierarchy, Host};
+pub use host::{Hierarchy, Host, unescape};
 pub use limits::{inherit_cpuset, limit_cpus, limit_memory};
 pub use oom::OomWatch;
 pub use site::{Obstacle, Parents, Place, Site};
@@ -52,15 +54,16 @@ bitflags::bitflags! {
         const IO = 1 << 4;
         const CPU_TIME = 1 << 5;
         const FREEZER = 1 << 6;
+        const DEVICES = 1 << 7;
     }
 }
 
 impl Roles {
     /// What every v2 cgroup does without a controller.
-    pub const BUILT_IN: Self = Self::CPU_TIME.union(Self::FREEZER);
+    pub const BUILT_IN: Self = Self::CPU_TIME.union(Self::FREEZER).union(Self::DEVICES);
 
     /// The controller of each role, on v1 and on v2.
-    const CONTROLLERS: [(Self, &str, &str); 7] = [
+    const CONTROLLERS: [(Self, &str, &str); 8] = [
         (Self::MEMORY, "memory", "memory"),
         (Self::PIDS, "pids", "pids"),
         (Self::CPU, "cpu", "cpu"),
@@ -68,6 +71,7 @@ impl Roles {
         (Self::IO, "blkio", "io"),
         (Self::CPU_TIME, "cpuacct", ""),
         (Self::FREEZER, "freezer", ""),
+        (Self::DEVICES, "devices", ""),
     ];
 
     fn named(version: Version) -> impl Iterator<Item = (Self, &'static str)> {

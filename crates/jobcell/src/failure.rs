@@ -5,6 +5,8 @@ use std::{fmt, os::unix::ffi::OsStrExt};
 use jobcell_core::{JobSpec, Resource, Text, verdict::OWN_FAILURE};
 use rustix::io::Errno;
 
+use crate::confine::Part;
+
 /// A step that failed, and what the kernel said.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Failure {
@@ -24,6 +26,7 @@ pub enum Step {
     Signal,
     Fork,
     Namespaces,
+    Confine(Part),
     Join,
     Streams,
     OomScore,
@@ -76,6 +79,7 @@ impl Failure {
             (Step::Fork, Errno::AGAIN) => f.write_str("cannot start a process: a limit on their number is reached"),
             (Step::Fork, _) => write!(f, "cannot start a process: {cause}"),
             (Step::Namespaces, _) => write!(f, "cannot set up the job's namespaces: {cause}; try --no-namespaces"),
+            (Step::Confine(part), errno) => part.explain(errno, spec, f),
             (Step::Join, _) => write!(f, "cannot enter the job's cgroup: {cause}"),
             (Step::Streams, _) => write!(f, "cannot set up the job's standard streams: {cause}"),
             (Step::OomScore, _) => write!(f, "cannot expose the job to the OOM killer: {cause}"),
@@ -87,6 +91,13 @@ impl Failure {
                 )
             }
             (Step::User, _) => write!(f, "cannot become the job's user: {cause}"),
+            (Step::Workdir | Step::Exec, Errno::NOENT) if spec.sandbox && !spec.has_own_root() => {
+                let (path, what) = match (self.step, &spec.workdir) {
+                    (Step::Workdir, Some(workdir)) => (workdir.as_bytes(), "directory"),
+                    _ => (program, "command"),
+                };
+                write!(f, "{}: {what} not found; a sandbox sees homes and /tmp only through --volume", short(path))
+            }
             (Step::Workdir, _) => {
                 let workdir = spec.workdir.as_ref().map_or(&b"."[..], |workdir| workdir.as_bytes());
                 write!(f, "cannot enter the directory {}: {cause}; check --workdir", short(workdir))

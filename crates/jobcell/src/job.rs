@@ -261,7 +261,7 @@ impl Drop for Keeper {
 #[expect(unsafe_code)]
 fn spawn(plan: Plan, handles: Handles) -> rustix::io::Result<Child<Plan>> {
     let (mask, init) = (Set::ALL.block(), plan.namespaces);
-    // SAFETY: signals are blocked, the keeper's module keeps the rules, a plan holds no descriptor, and the handles
+    // SAFETY: signals are blocked, the keeper's module keeps the rules, it only unlocks the plan's descriptor, and the handles
     // hold nothing else.
     let process = unsafe { Child::spawn(plan, &handles, keeper::keep, init, false) };
     mask.mask();

@@ -5,15 +5,18 @@
 //! loop that tells it what happens and does what it says.
 
 mod clients;
+mod confinement;
 mod guests;
 mod launcher;
 mod meter;
+mod mounts;
 mod namespaces;
 mod output;
 mod processes;
 mod program;
 mod publish;
 mod requests;
+mod rights;
 
 use std::{
     os::fd::{AsFd, BorrowedFd, OwnedFd},
@@ -45,6 +48,7 @@ use self::{
 };
 use crate::{
     cgroup::{Cell, Dir, Parents},
+    confine::Lease,
     failure::{Failure, Step, at},
     plan::{Owner, Plan},
     protocol::{Notice, Request},
@@ -177,6 +181,10 @@ impl Keeper<'_> {
         self.cell.build(&self.parents)?;
         self.meter.begin(&self.cell, self.plan)?;
         self.main.iter().for_each(Launcher::proceed);
+        // A volume on a dead filesystem holds up the launcher, and the owner must be free to cancel.
+        if self.plan.confinement.is_some() {
+            self.clients.owner().into_iter().for_each(|owner| Notice::Started.send(owner));
+        }
         let _ = process::chdir(c"/");
         Ok(())
     }
@@ -184,6 +192,7 @@ impl Keeper<'_> {
     #[expect(unsafe_code)]
     fn close_inherited(&self, stdio: &[Option<BorrowedFd>]) {
         let ours = self.clients.fds().chain(self.output.fds()).chain(self.parents.iter().map(AsFd::as_fd));
+        let ours = ours.chain(self.plan.lease.as_ref().map(AsFd::as_fd));
         let keep: Keep = ours.chain(stdio.iter().flatten().copied()).collect();
         // SAFETY: those are all that the keeper has at this point, and the caller's code never runs in it.
         unsafe { keep.close_the_rest() };
@@ -212,7 +221,8 @@ impl Keeper<'_> {
         let ready = self.poll(wake.saturating_sub(now), now);
         if !self.has_started && self.main.as_ref().is_some_and(|main| main.pid().is_some()) {
             self.has_started = true;
-            self.clients.owner().into_iter().for_each(|owner| Notice::Started.send(owner));
+            let owner = self.clients.owner().filter(|_| self.plan.confinement.is_none());
+            owner.into_iter().for_each(|owner| Notice::Started.send(owner));
             self.feed(Event::Started);
         }
         // From the last to the first, since dealing with one may remove it.
@@ -256,6 +266,9 @@ impl Keeper<'_> {
             Some(Signal::CHLD) | None => self.reap(),
             // The keys of a terminal are meant for the job.
             Some(Signal::INT | Signal::QUIT) if arrival.from_kernel && self.has_started => {}
+            // A sandbox cannot pass its end off as a cancellation.
+            Some(_)
+                if self.plan.spec.sandbox && !arrival.from_kernel && (arrival.sender.0 != 0 || !arrival.by_kill) => {}
             Some(_) if signals::is_ignored(arrival.signal) => {}
             Some(signal) => self.feed(Event::Cancel(signal)),
         }
@@ -328,6 +341,7 @@ impl Keeper<'_> {
             }
             Action::Publish { stuck } => {
                 self.close_accounts();
+                self.plan.lease.iter().filter(|_| !stuck).for_each(Lease::end);
                 self.publish(stuck);
             }
         }

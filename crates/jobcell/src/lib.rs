@@ -19,6 +19,7 @@
 
 mod cgroup;
 mod command;
+mod confine;
 mod control;
 pub mod doctor;
 mod error;
@@ -35,6 +36,7 @@ mod user;
 mod wrapper;
 
 pub use command::{Command, Output};
+pub use confine::{GivenPort, Gpus, Lease, NOBODY, state_home};
 pub use control::{Control, Exec};
 pub use error::Error;
 pub use job::Job;

@@ -14,6 +14,7 @@ use rustix::process::Gid;
 use crate::{
     Error,
     cgroup::{Blueprint, Dir, Host, Roles, Site, Version, needs},
+    confine::{self, Additions, Confinement, Lease},
     record::Record,
     user::{Account, Identity},
 };
@@ -36,6 +37,12 @@ impl Owner {
     /// Whether the keeper's memory goes when the job has ended, so that freeing parts of it would only cost time.
     pub fn exits_soon(self) -> bool {
         !matches!(self, Self::Program { .. })
+    }
+}
+
+impl Owner {
+    pub fn lends_terminal(self) -> bool {
+        self == Self::Wrapper { foreground: true }
     }
 }
 
@@ -72,6 +79,9 @@ pub struct Plan {
     pub shared_counter: Option<CString>,
     pub namespaces: bool,
     pub cgroup_mounts: Vec<CString>,
+    pub confinement: Option<Box<Confinement>>,
+    /// The job's GPUs and ports. The keeper has a copy of its descriptor.
+    pub lease: Option<Lease>,
     pub credentials: Option<Credentials>,
     /// Whether the caller is shielded from the OOM killer.
     pub shielded: bool,
@@ -104,12 +114,9 @@ pub struct Order<'a> {
 impl<'a> Order<'a> {
     pub fn new(spec: &'a JobSpec, owner: Owner, signal_mask: Set) -> Result<Self, Error> {
         spec.validate()?;
-        let others = [("--port", !spec.port.is_empty()), ("--gpus", spec.gpus.is_some())];
-        if let Some(option) = spec.needs_namespaces().or(others.into_iter().find(|it| it.1).map(|it| it.0)) {
-            return Err(Error::Unenforceable { option, reason: "this version lacks it: leave it out".into() });
-        }
         let account = Account::of(spec)?;
-        let namespaces = !spec.no_namespaces && rustix::process::geteuid().is_root();
+        let namespaces =
+            !spec.no_namespaces && (rustix::process::geteuid().is_root() || confine::needs_namespaces(spec).is_some());
         Ok(Self { spec, owner, namespaces, signal_mask, submitter: None, account, launched: jobcell_sys::now() })
     }
 
@@ -139,14 +146,16 @@ impl<'a> Order<'a> {
 
     pub fn plan(&self, host: &Host, site: &Site) -> Result<Plan, Error> {
         let Self { spec, owner, namespaces, signal_mask, launched, .. } = *self;
-        let blueprint = Blueprint::new(spec, site, self.wanted())?;
-        let (env, search_path) = self.environment();
-        let credentials = self.identity().map(|Identity { uid, gid, groups }| Credentials {
+        let mut blueprint = Blueprint::new(spec, site, self.wanted())?;
+        let mut credentials = self.identity().map(|Identity { uid, gid, groups }| Credentials {
             uid: *uid,
             gid: *gid,
             groups: groups.iter().map(|gid| Gid::from_raw(*gid)).collect(),
             own_job: self.stranger().is_some(),
         });
+        let Additions { confinement, lease, variables } =
+            Additions::new(spec, namespaces, &mut credentials, &mut blueprint, site)?;
+        let (env, search_path) = self.environment(&variables);
         let cpus = spec.cpu_time.map_or(1, |_| online_cpus());
         let shielded =
             Dir::open(c"/proc/thread-self").and_then(|own| own.read(c"oom_score_adj", |it| it.starts_with(b"-")));
@@ -161,6 +170,8 @@ impl<'a> Order<'a> {
             shared_counter: if site.roles().contains(Roles::MEMORY) { None } else { shared_counter(host) },
             namespaces,
             cgroup_mounts: if namespaces { host.mounts.clone() } else { Vec::new() },
+            confinement,
+            lease,
             credentials,
             shielded: shielded == Ok(true),
             signal_mask,
@@ -175,12 +186,13 @@ impl<'a> Order<'a> {
         })
     }
 
-    /// The job's variables, in the caller's order, and its `PATH`.
-    fn environment(&self) -> (Vec<u8>, Vec<u8>) {
+    /// The job's variables, in the caller's order, and its `PATH`. Those that are `imposed` replace any others.
+    fn environment(&self, imposed: &[(Text, Text)]) -> (Vec<u8>, Vec<u8>) {
         let spec = self.spec;
         let inherits = !spec.clear_env && !matches!(self.owner, Owner::Pool { .. });
         let account = self.account.as_ref().map_or(&[][..], |account| &account.variables);
-        let is_kept = |name: &Text| !spec.env.contains_key(name) && !spec.unset_env.contains(name);
+        let is_free = |name: &Text| imposed.iter().all(|(taken, _)| taken != name);
+        let is_kept = |name: &Text| is_free(name) && !spec.env.contains_key(name) && !spec.unset_env.contains(name);
         let (mut env, mut search_path) = (Vec::with_capacity(4096), None);
         let mut add = |name: &Text, value: &Text| {
             env.extend([name.as_bytes(), b"=", value.as_bytes(), b"\0"].into_iter().flatten());
@@ -189,12 +201,13 @@ impl<'a> Order<'a> {
             }
         };
         for (name, value) in inherits.then(std::env::vars_os).into_iter().flatten().map(|(a, b)| (Text(a), Text(b))) {
-            if is_kept(&name) && account.iter().all(|(replaced, _)| *replaced != name) {
+            if is_kept(&name) && spec.inherits(&name) && account.iter().all(|(replaced, _)| *replaced != name) {
                 add(&name, &value);
             }
         }
         account.iter().filter(|(name, _)| is_kept(name)).for_each(|(name, value)| add(name, value));
-        spec.env.iter().for_each(|(name, value)| add(name, value));
+        spec.env.iter().filter(|(name, _)| is_free(name)).for_each(|(name, value)| add(name, value));
+        imposed.iter().for_each(|(name, value)| add(name, value));
         (env, search_path.unwrap_or_else(|| DEFAULT_PATH.into()))
     }
 }

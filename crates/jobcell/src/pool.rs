@@ -119,6 +119,7 @@ impl Pool {
         spec.validate()?;
         Account::of(spec)?;
         spec.cpuset.iter().try_for_each(crate::cgroup::check_cpuset)?;
+        crate::confine::check(spec)?;
         needs(spec).try_for_each(|(option, role)| match self.ready.lacking.get(&role.bits()) {
             Some(reason) => Err(Error::Unenforceable { option, reason: reason.clone() }),
             None => Ok(()),

@@ -85,7 +85,7 @@ fn stand_in(spec: &JobSpec, destination: Option<&mut Destination>) -> Result<Wra
         let is_key = arrival.from_kernel && [Signal::INT, Signal::QUIT].map(Signal::number).contains(&arrival.signal);
         match Signal::new(arrival.signal).filter(|_| is_key) {
             Some(signal) => _ = Request::Signal(signal).send(&keeper.socket, &[]),
-            None => deliver(arrival, &keeper, terminal.as_ref().filter(|terminal| terminal.is_lent())),
+            None => deliver(arrival, &keeper, terminal.as_ref().filter(|terminal| terminal.is_lent()), spec.sandbox),
         }
         interrupted |= is_key;
     }
@@ -94,7 +94,7 @@ fn stand_in(spec: &JobSpec, destination: Option<&mut Destination>) -> Result<Wra
         let _ = poll(&mut ready, None);
         if let Some(arrival) = (!ready[1].revents().is_empty()).then(|| inbox.take()).flatten() {
             interrupted |= arrival.signal == Signal::INT.number() && arrival.from_kernel;
-            deliver(arrival, &keeper, terminal.as_ref().filter(|terminal| terminal.is_lent()));
+            deliver(arrival, &keeper, terminal.as_ref().filter(|terminal| terminal.is_lent()), spec.sandbox);
         }
         match (keeper.listen(RecvFlags::DONTWAIT), &mut terminal) {
             (Some(Reply::Stopped(signal)), Some(terminal)) => terminal.stop_too(signal),
@@ -128,7 +128,8 @@ fn let_go_of_streams(needs_input: bool) {
 }
 
 /// `lent` is the terminal if the job has a process group of its own, and so has missed what was sent to ours.
-fn deliver(arrival: Arrival, keeper: &Keeper, lent: Option<&Terminal>) {
+/// Without it, a `sandbox` is in a session of its own, and has missed that too.
+fn deliver(arrival: Arrival, keeper: &Keeper, lent: Option<&Terminal>, sandbox: bool) {
     let Some(signal) = Signal::new(arrival.signal).filter(|_| !signals::is_ignored(arrival.signal)) else { return };
     let from_terminal = arrival.from_kernel && matches!(signal, Signal::INT | Signal::QUIT | Signal::WINCH);
     let request = match (signal, lent) {
@@ -136,7 +137,8 @@ fn deliver(arrival: Arrival, keeper: &Keeper, lent: Option<&Terminal>) {
         (Signal::TSTP, None) => return raise(signal),
         (Signal::TSTP, Some(terminal)) => return terminal.signal_job(signal),
         (Signal::CONT, None) => return,
-        (_, None) if from_terminal => return,
+        (Signal::INT | Signal::QUIT, None) if sandbox => Request::Cancel(signal),
+        (_, None) if from_terminal && !sandbox => return,
         _ if from_terminal || FORWARDED.contains(&signal) => Request::Signal(signal),
         _ => Request::Cancel(signal),
     };

@@ -4,16 +4,17 @@ use std::{
     arch::asm,
     mem::ManuallyDrop,
     ops::Deref,
-    os::fd::{AsRawFd, BorrowedFd},
+    os::fd::{AsRawFd, BorrowedFd, OwnedFd},
     ptr::{self, NonNull},
     sync::atomic::AtomicI32,
 };
 
 use linux_raw_sys::general::{
-    CLONE_CLEAR_SIGHAND, CLONE_INTO_CGROUP, CLONE_NEWPID, CLONE_PARENT, CLONE_PARENT_SETTID, CLONE_SETTLS, CLONE_VFORK,
-    CLONE_VM, SIGCHLD, clone_args,
+    CLONE_CLEAR_SIGHAND, CLONE_FILES, CLONE_INTO_CGROUP, CLONE_NEWPID, CLONE_NEWUSER, CLONE_PARENT,
+    CLONE_PARENT_SETTID, CLONE_SETTLS, CLONE_VFORK, CLONE_VM, SIGCHLD, clone_args,
 };
 use rustix::{
+    fs::{self, Mode, OFlags},
     io::{Errno, Result},
     mm::{MprotectFlags, mprotect},
     process::Pid,
@@ -87,7 +88,7 @@ impl<T: Sync> Child<T> {
                 stack_size: (start.addr() - bottom.addr()) as u64,
                 tls: thread.addr() as u64,
                 exit_signal: if announced { SIGCHLD.into() } else { 0 },
-                ..arguments(CLONE_VM | CLONE_SETTLS | if init { CLONE_NEWPID } else { 0 })
+                ..arguments(CLONE_VM | CLONE_SETTLS | init_flags(init))
             };
             let shared = NonNull::new_unchecked(&raw mut (*start).shared);
             match clone(args, enter::<T, H>, start.cast()) {
@@ -143,7 +144,7 @@ impl<T> Deref for Child<T> {
 /// # Safety
 /// The calling thread has all signals blocked, and `entry` does not allocate, take a lock or unwind.
 pub unsafe fn fork<F: FnOnce() -> u8>(init: bool, entry: F) -> Result<Pid> {
-    let args = clone_args { exit_signal: SIGCHLD.into(), ..arguments(if init { CLONE_NEWPID } else { 0 }) };
+    let args = clone_args { exit_signal: SIGCHLD.into(), ..arguments(init_flags(init)) };
     let mut entry = Some(entry);
     // SAFETY: the child takes the closure from its own copy of our stack.
     unsafe { clone(args, call_once::<F>, (&raw mut entry).cast()) }
@@ -164,6 +165,44 @@ pub unsafe fn vfork_sibling<F: FnOnce() -> u8>(cgroup: Option<BorrowedFd>, pid: 
     let mut entry = Some(entry);
     // SAFETY: we sleep while the child uses the stack below ours.
     unsafe { clone(args, call_once::<F>, (&raw mut entry).cast()).map(drop) }
+}
+
+/// An ordinary user can make a PID namespace only in a new user namespace, whose ids the process has yet to map.
+fn init_flags(init: bool) -> u32 {
+    match init {
+        false => 0,
+        true if rustix::process::geteuid().is_root() => CLONE_NEWPID,
+        true => CLONE_NEWPID | CLONE_NEWUSER,
+    }
+}
+
+/// A user namespace with these maps, and with no process in it.
+pub fn user_namespace(uid_map: &str, gid_map: &str) -> Result<OwnedFd> {
+    fn call<F: FnOnce() -> u8>(entry: F) -> Result<Pid> {
+        let (mut entry, mask) = (Some(entry), signals::Set::ALL.block());
+        let args = arguments(CLONE_VM | CLONE_VFORK | CLONE_FILES | CLONE_NEWUSER);
+        // SAFETY: signals are blocked, the one closure below keeps the rules, and we sleep while it uses our stack.
+        let pid = unsafe { clone(args, call_once::<F>, (&raw mut entry).cast()) };
+        mask.mask();
+        pid
+    }
+    let open = |path: &std::ffi::CStr| fs::open(path, OFlags::CLOEXEC, Mode::empty());
+    let mut opened = Err(Errno::SRCH);
+    let pid = call(|| {
+        opened = open(c"/proc/self").and_then(|process| Ok((process, open(c"/proc/self/ns/user")?)));
+        0
+    })?;
+    // Its files are there until it is reaped.
+    let namespace = opened.and_then(|(process, namespace)| {
+        for (file, map) in [(c"uid_map", uid_map), (c"gid_map", gid_map)] {
+            rustix::io::write(
+                fs::openat(&process, file, OFlags::WRONLY | OFlags::CLOEXEC, Mode::empty())?,
+                map.as_bytes(),
+            )?;
+        }
+        Ok(namespace)
+    });
+    crate::reap(Some(pid)).and(namespace)
 }
 
 unsafe fn call_once<F: FnOnce() -> u8>(entry: *mut ()) -> u8 {

@@ -65,8 +65,9 @@ unsafe fn close_one_by_one(kept: &[RawFd]) {
     }
 }
 
-fn lock_call(fd: impl AsFd, command: u32, kind: u32, byte: u64) -> Result<u32> {
-    let mut lock = linux::flock { l_type: kind as _, l_whence: 0, l_start: byte as _, l_len: 1, l_pid: 0 };
+fn lock_call(fd: impl AsFd, command: u32, kind: u32, byte: Option<u64>) -> Result<u32> {
+    let (l_start, l_len) = byte.map_or((0, 0), |byte| (byte as _, 1));
+    let mut lock = linux::flock { l_type: kind as _, l_whence: 0, l_start, l_len, l_pid: 0 };
     // SAFETY: the pointer is to the struct that both commands take.
     unsafe { call!(fcntl, fd.as_fd().as_raw_fd(), command, &raw mut lock)? };
     Ok(lock.l_type as u32)
@@ -74,12 +75,17 @@ fn lock_call(fd: impl AsFd, command: u32, kind: u32, byte: u64) -> Result<u32> {
 
 /// Takes a shared lock on one byte of a file or directory, until this open file is closed.
 pub fn hold(fd: impl AsFd, byte: u64) -> Result<()> {
-    lock_call(fd, linux::F_OFD_SETLK, linux::F_RDLCK, byte).map(drop)
+    lock_call(fd, linux::F_OFD_SETLK, linux::F_RDLCK, Some(byte)).map(drop)
+}
+
+/// Gives up this open file's lock on one byte, or on all.
+pub fn let_go(fd: impl AsFd, byte: Option<u64>) -> Result<()> {
+    lock_call(fd, linux::F_OFD_SETLK, linux::F_UNLCK, byte).map(drop)
 }
 
 /// Whether another open file has a lock on the byte.
 pub fn is_held(fd: impl AsFd, byte: u64) -> Result<bool> {
-    lock_call(fd, linux::F_OFD_GETLK, linux::F_WRLCK, byte).map(|kind| kind != linux::F_UNLCK)
+    lock_call(fd, linux::F_OFD_GETLK, linux::F_WRLCK, Some(byte)).map(|kind| kind != linux::F_UNLCK)
 }
 
 /// Whether BPF programs that filter devices or traffic are attached to this v2 cgroup itself. Only root may ask.

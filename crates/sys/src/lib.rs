@@ -7,15 +7,18 @@
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("jobcell runs on Linux, on x86_64 and aarch64");
 
+pub mod calls;
 mod clone;
+mod confine;
 mod files;
 mod memory;
 mod process;
 pub mod quota;
 pub mod signals;
 
-pub use clone::{Child, fork, vfork_sibling};
-pub use files::{Keep, has_cgroup_programs, hold, is_held, peer_groups};
+pub use clone::{Child, fork, user_namespace, vfork_sibling};
+pub use confine::{Instruction, filter_calls, filter_devices, map_owners, raise_loopback, restrict_mounts};
+pub use files::{Keep, has_cgroup_programs, hold, is_held, let_go, peer_groups};
 pub use memory::Mapping;
 pub use process::{Consumed, Reaped, Strings, Who, consumed, exec, exit, install, now, process_group, reap, unshare};
 

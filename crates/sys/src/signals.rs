@@ -105,6 +105,8 @@ pub struct Arrival {
     pub from_kernel: bool,
     /// The sender's pid, which is 0 outside our PID namespace, and its user.
     pub sender: (i32, u32),
+    /// Whether it came by `kill`, for which the kernel vouches for the sender.
+    pub by_kill: bool,
 }
 
 /// Signals that are blocked and read as data.
@@ -130,6 +132,7 @@ impl Inbox {
             signal: field(0),
             from_kernel: field(2) == linux::SI_KERNEL as i32,
             sender: (field(3), field(4) as u32),
+            by_kill: field(2) == linux::SI_USER as i32,
         })
     }
 }

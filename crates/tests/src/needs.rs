@@ -32,6 +32,8 @@ pub enum Need {
     Fuse,
     /// Loop devices, and project quotas on ext4 and XFS, as the kernels of `tools/vm` have them.
     ProjectQuota,
+    /// A machine that is not emulated, where compilers take seconds and not minutes.
+    Native,
     /// Two CPUs or more.
     TwoCpus,
     /// `CAP_SYS_RESOURCE`.
@@ -53,6 +55,7 @@ impl Need {
             Self::Disk => fs::metadata(SCRATCH).is_ok_and(|dir| rustix::fs::major(dir.dev()) != 0),
             Self::Fuse => fs::File::open("/dev/fuse").is_ok(),
             Self::ProjectQuota => is_emulated(),
+            Self::Native => !is_emulated(),
             Self::TwoCpus => rustix::thread::sched_getaffinity(None).is_ok_and(|cpus| cpus.count() > 1),
             Self::SysResource => capable(CapabilitySet::SYS_RESOURCE),
             Self::Systemd => under_systemd(),
@@ -71,6 +74,7 @@ impl fmt::Display for Need {
             Self::Disk => return write!(f, "{SCRATCH} on a block device"),
             Self::Fuse => "/dev/fuse",
             Self::ProjectQuota => "the project quotas of tools/vm",
+            Self::Native => "a machine that is not emulated",
             Self::TwoCpus => "two CPUs",
             Self::SysResource => "CAP_SYS_RESOURCE",
             Self::Systemd => "tools/vm --systemd",

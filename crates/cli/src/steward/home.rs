@@ -1,7 +1,6 @@
 //! Where stewards keep things.
 
 use std::{
-    env,
     fs::{self, Permissions},
     io,
     os::unix::fs::{MetadataExt, PermissionsExt},
@@ -20,12 +19,7 @@ pub struct Home(Text);
 impl Home {
     /// `JOBCELL_HOME`; else the system's for root, and the XDG state directory for others. It is made if need be.
     pub fn find() -> io::Result<Self> {
-        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let state = || match variable("XDG_STATE_HOME").filter(|state| state.is_absolute()) {
-            _ if geteuid().is_root() => Some("/var/lib".into()),
-            state => state.or_else(|| Some(env::home_dir()?.join(".local/state"))),
-        };
-        let path = variable("JOBCELL_HOME").or_else(|| Some(state()?.join("jobcell")));
+        let path = jobcell::state_home();
         let path = path.ok_or_else(|| io::Error::other("you have no home directory: set JOBCELL_HOME"))?;
         let open = || {
             if !path.exists() {

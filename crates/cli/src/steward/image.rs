@@ -27,7 +27,8 @@ fn prepare(task: &mut Task) -> Result<(), Halt> {
     let home = choose_user(task, &image)?;
     let spec = &mut task.spec;
     let variables = image.env.iter().map(|(name, value)| (&**name, &**value));
-    for (name, value) in variables.chain([("PATH", DEFAULT_PATH), ("HOME", &*home)]) {
+    for (name, value) in variables.chain([("PATH", DEFAULT_PATH), ("HOME", if spec.sandbox { "/tmp" } else { &*home })])
+    {
         crate::offer_variable(spec, name, value);
     }
     // The host's names for the user mean nothing inside.

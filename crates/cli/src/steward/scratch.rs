@@ -2,7 +2,7 @@
 
 use std::{fs, io, mem, path::PathBuf};
 
-use jobcell::{Text, Volume};
+use jobcell::{NOBODY, Text, Volume};
 use jobcell_stage::{Context, tree};
 
 use crate::{Halt, Step, Task, outputs, record::Record};
@@ -10,8 +10,6 @@ use crate::{Halt, Step, Task, outputs, record::Record};
 /// Where a job in a sandbox, or with a root of its own, finds its scratch and its `TMPDIR`.
 const WORK: &str = "/scratch";
 const TMP: &str = "/tmp";
-/// Who runs a sandboxed job of root's.
-const NOBODY: u32 = 65534;
 
 /// Makes the scratch.
 pub const MAKE: Step = Step { prepare: make, undo, ..Step::NOTHING };

@@ -26,12 +26,16 @@ pub struct Blueprint {
     pub swap: Option<Size>,
     pub spare_pids: Option<u64>,
     pub settings: Vec<Setting>,
+    /// For the v2 cgroup, if it is not empty.
+    pub device_filter: Vec<u64>,
     /// Whether the caller is in a lodge beside the job.
     pub lodged: bool,
 }
 
 /// Each option that needs a cgroup, with the role that it needs, if the spec has it.
 pub fn needs(spec: &JobSpec) -> impl Iterator<Item = (&'static str, Roles)> {
+    // Anyone else's are denied by mounts.
+    let by_root = |asked: bool| asked && rustix::process::geteuid().is_root();
     [
         ("--memory", Roles::MEMORY, spec.memory.is_some()),
         ("--cpus", Roles::CPU, spec.cpus.is_some()),
@@ -41,6 +45,8 @@ pub fn needs(spec: &JobSpec) -> impl Iterator<Item = (&'static str, Roles)> {
         ("--read-bps", Roles::IO, !spec.read_bps.is_empty()),
         ("--write-bps", Roles::IO, !spec.write_bps.is_empty()),
         ("--cpu-time", Roles::CPU_TIME, spec.cpu_time.is_some()),
+        ("--device", Roles::DEVICES, by_root(!spec.device.is_empty())),
+        ("--gpus", Roles::DEVICES, by_root(spec.gpus.is_some())),
     ]
     .into_iter()
     .filter_map(|(option, role, asked)| asked.then_some((option, role)))
@@ -92,6 +98,7 @@ impl Blueprint {
             swap: spec.swap,
             spare_pids: site.spare_pids,
             settings,
+            device_filter: Vec::new(),
             lodged: site.lodger.is_some(),
         })
     }

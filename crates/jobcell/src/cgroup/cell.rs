@@ -13,7 +13,10 @@ use rustix::{
 };
 
 use super::{Blueprint, Dir, LEAF, Parents, Place, Roles, Version, inherit_cpuset, lodge, tree};
-use crate::failure::{Failure, Step, at};
+use crate::{
+    confine::Part,
+    failure::{Failure, Step, at},
+};
 
 /// The job's cgroup in one hierarchy.
 #[derive(Debug)]
@@ -51,6 +54,10 @@ impl<'a> Cell<'a> {
         for setting in settings {
             let group = self.group(setting.role).ok_or(Failure::new(Step::Set(setting.file), Errno::NOENT))?;
             group.dir.write_bytes(setting.file, setting.value.as_bytes()).map_err(at(Step::Set(setting.file)))?;
+        }
+        let filter = &self.blueprint.device_filter;
+        if let Some(group) = self.group(Roles::DEVICES).filter(|_| !filter.is_empty()) {
+            jobcell_sys::filter_devices(&group.dir, filter).map_err(at(Step::Confine(Part::DeviceFilter)))?;
         }
         self.resize(*size)
     }

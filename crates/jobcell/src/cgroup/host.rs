@@ -162,7 +162,7 @@ fn split(text: &[u8], separator: u8) -> impl Iterator<Item = &[u8]> {
 }
 
 /// A path in `mountinfo` has a backslash and three octal digits for each blank and backslash.
-fn unescape(field: &[u8]) -> PathBuf {
+pub fn unescape(field: &[u8]) -> PathBuf {
     let mut parts = split(field, b'\\');
     let mut path = parts.next().unwrap_or_default().to_vec();
     for part in parts {

@@ -22,9 +22,12 @@ use rustix::{
     thread::futex,
 };
 
-use super::{namespaces, program::Program};
+use super::{
+    confinement, namespaces,
+    program::{Proc, Program},
+};
 use crate::{
-    cgroup::{Parents, enter},
+    cgroup::{Dir, Parents, enter},
     failure::{Failure, Step, at},
     plan::Plan,
 };
@@ -155,15 +158,19 @@ impl Launcher<'_> {
 
 /// The whole life of a launcher.
 fn launch(errand: &Errand, doors: Doors) -> u8 {
+    // Later its place may be taken by a user's volume.
+    let proc = errand.plan.shielded.then(|| Dir::open(c"/proc"));
     let launched = match doors.entry {
-        Entry::Main => launch_main(errand, &doors),
-        Entry::Guest { main, command, terminal } => launch_guest(errand, &doors, main, command, terminal),
+        Entry::Main => launch_main(errand, &doors, proc),
+        Entry::Guest { main, command, terminal } => launch_guest(errand, &doors, proc, main, command, terminal),
     };
     launched.map_or_else(|failure| errand.fail(failure), |()| 0)
 }
 
-fn launch_main(errand: &Errand, doors: &Doors) -> Result<(), Failure> {
-    if errand.plan.namespaces {
+fn launch_main(errand: &Errand, doors: &Doors, proc: Proc) -> Result<(), Failure> {
+    if let Some(confinement) = &errand.plan.confinement {
+        confinement::enter(errand.plan, confinement)?;
+    } else if errand.plan.namespaces {
         namespaces::create(&errand.plan.cgroup_mounts).map_err(at(Step::Namespaces))?;
     } else {
         super::program::die_with(errand.keeper)?;
@@ -171,13 +178,14 @@ fn launch_main(errand: &Errand, doors: &Doors) -> Result<(), Failure> {
     while errand.gate.load(SeqCst) == 0 {
         let _ = futex::wait(&errand.gate, futex::Flags::PRIVATE, 0, None);
     }
-    errand.spawn(doors, Strings(&errand.plan.args), None)
+    errand.spawn(doors, proc, Strings(&errand.plan.args), None)
 }
 
 #[inline(never)]
 fn launch_guest(
     errand: &Errand,
     doors: &Doors,
+    proc: Proc,
     main: BorrowedFd,
     command: BorrowedFd,
     terminal: bool,
@@ -185,7 +193,8 @@ fn launch_guest(
     let mut buffer = [MaybeUninit::uninit(); LONGEST_GUEST_COMMAND];
     let (args, _) = rustix::io::pread(command, &mut buffer, 0).map_err(at(Step::Streams))?;
     namespaces::join(main, errand.plan.namespaces).map_err(at(Step::Namespaces))?;
-    errand.spawn(doors, Strings(args), Some(terminal))
+    errand.plan.confinement.iter().try_for_each(|confinement| confinement::join(errand.plan, confinement, main))?;
+    errand.spawn(doors, proc, Strings(args), Some(terminal))
 }
 
 impl Errand<'_> {
@@ -196,10 +205,18 @@ impl Errand<'_> {
 
     /// `guest` says of a guest whether it has a terminal.
     #[expect(unsafe_code)]
-    fn spawn(&self, doors: &Doors, args: Strings, guest: Option<bool>) -> Result<(), Failure> {
+    fn spawn(&self, doors: &Doors, proc: Proc, args: Strings, guest: Option<bool>) -> Result<(), Failure> {
         let Self { plan, keeper, ignores_children, .. } = *self;
-        let program =
-            Program { plan, keeper, ignores_children, args, guest, stdio: doors.stdio, table: self.table.words() };
+        let program = Program {
+            plan,
+            proc,
+            keeper,
+            ignores_children,
+            args,
+            guest,
+            stdio: doors.stdio,
+            table: self.table.words(),
+        };
         let attempt = |cgroup: Option<BorrowedFd>| {
             let become_job = || match enter::join(&plan.blueprint, &doors.parents, cgroup.is_some()) {
                 Ok(()) => self.fail(program.run()),

@@ -25,6 +25,11 @@ pub fn create(read_only: &[CString]) -> Result<()> {
         Ok(()) | Err(Errno::NOENT) => {}
         Err(errno) => return Err(errno),
     }
+    protect(read_only)
+}
+
+/// Makes these mounts read-only.
+pub fn protect(read_only: &[CString]) -> Result<()> {
     read_only.iter().try_for_each(|point| {
         match mount_remount(&**point, INERT | MountFlags::BIND | MountFlags::RDONLY, c"") {
             // Another mount covers it.

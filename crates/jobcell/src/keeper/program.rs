@@ -17,14 +17,20 @@ use rustix::{
     thread,
 };
 
+use super::confinement;
 use crate::{
     cgroup::Dir,
+    confine::{Confinement, Part},
     failure::{Failure, Step, at},
     plan::{Credentials, Owner, Plan},
 };
 
+/// The caller's `/proc`, if it is shielded from the OOM killer.
+pub type Proc = Option<io::Result<Dir>>;
+
 pub struct Program<'a> {
     pub plan: &'a Plan,
+    pub proc: Proc,
     pub keeper: Pid,
     pub ignores_children: bool,
     pub args: Strings<'a>,
@@ -43,19 +49,25 @@ impl Program<'_> {
 
     fn prepare(&self) -> Result<(), Failure> {
         let plan = self.plan;
-        if plan.shielded {
+        if let Some(proc) = &self.proc {
             // A job that cannot be killed would hang at its limit.
-            Dir::open(c"/proc/self").and_then(|own| own.write("oom_score_adj", 0)).map_err(at(Step::OomScore))?;
+            let exposed = proc.as_ref().map_err(|errno| *errno).and_then(|proc| proc.write("self/oom_score_adj", 0));
+            exposed.map_err(at(Step::OomScore))?;
         }
         self.take_streams().map_err(at(Step::Streams))?;
         let own_job = plan.credentials.as_ref().is_some_and(|credentials| credentials.own_job);
         if !own_job {
             plan.spec.rlimit.iter().try_for_each(set_rlimit)?;
         }
+        let confine = |step: fn(&Plan, &Confinement) -> io::Result<()>| {
+            plan.confinement.iter().try_for_each(|it| step(plan, it)).map_err(at(Step::Confine(Part::Privileges)))
+        };
+        confine(confinement::before_user)?;
         plan.credentials.iter().try_for_each(take_credentials).map_err(at(Step::User))?;
         if own_job {
             plan.spec.rlimit.iter().try_for_each(set_rlimit)?;
         }
+        confine(confinement::after_user)?;
         // As the job's user, who may be the only one that can enter it, or may not.
         plan.workdir.iter().try_for_each(|workdir| process::chdir(&**workdir)).map_err(at(Step::Workdir))?;
         if !plan.namespaces {

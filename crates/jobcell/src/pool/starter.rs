@@ -155,7 +155,7 @@ impl Starter {
     #[expect(unsafe_code)]
     fn fork_keeper(&self, key: &str, launch: &Launch, client: &OwnedFd) -> Result<(), Error> {
         let mut order = Order::new(&launch.spec, Owner::Pool { umask: launch.umask }, Set::default())?;
-        order.namespaces &= self.has_namespaces;
+        order.namespaces &= self.has_namespaces || crate::confine::needs_namespaces(&launch.spec).is_some();
         order.submitter = launch.identity.as_ref();
         let mut plan = order.plan(&self.host, &self.home.site)?;
         if launch.spec.needs_steward() {

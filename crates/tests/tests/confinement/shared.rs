@@ -1,0 +1,96 @@
+//! Confined jobs under an agent, above all one that root runs for other users.
+
+use std::fmt::Display;
+
+use jobcell_tests::{Ended, Running, Signal, Test, read, sh, tests, wait_until, write};
+
+use crate::common::*;
+
+pub const TESTS: &[Test] = tests![
+    a_member_mounts_nothing_that_they_cannot_reach,
+    a_members_volumes_are_their_own,
+    a_members_mounts_fool_no_set_id_program,
+    an_ordinary_users_agent_has_sandboxes,
+];
+
+pub const ANN: &str = "setpriv --reuid 4001 --regid 4001 --groups 4000";
+const BOB: &str = "setpriv --reuid 4002 --regid 4002 --groups 4000";
+
+pub fn start_agent(caller: &str, options: &str) -> Running {
+    write("log", "");
+    let agent = sh(format!("export JOBCELL_HOME=$HOME/home; exec {caller} jobcell agent {options} >>log 2>&1")).start();
+    wait_until("the agent", || read("log").contains("serving"));
+    agent
+}
+
+pub fn ask(caller: &str, arguments: impl Display) -> Ended {
+    sh(format!("JOBCELL_HOME=$HOME/home SECRET=1 {caller} jobcell {arguments}")).run()
+}
+
+/// The exit status of a job, and its message or else its output.
+pub fn submit(caller: &str, arguments: impl Display) -> (i32, String) {
+    let ended = ask(caller, format_args!("submit --wait {arguments}"));
+    let output = if ended.code() == 0 {
+        ask(caller, format_args!("logs {}", ended.output())).output()
+    } else {
+        ended.stderr.clone()
+    };
+    (ended.code(), output)
+}
+
+#[track_caller]
+pub fn assert_refused(caller: &str, arguments: &str, words: &str) {
+    let (status, message) = submit(caller, format_args!("{arguments} true"));
+    assert!(status == 125 && message.contains(words), "{arguments}: {status}, {message}");
+}
+
+fn a_member_mounts_nothing_that_they_cannot_reach() {
+    let agent = start_agent("", "--group 4000");
+    make_root("");
+    ok(
+        "mkdir -m 700 closed; mkdir closed/open readable root/covered; cp -a root closed; cp -a root shut; chmod 700 shut",
+    );
+    for (options, words) in [
+        ("-v closed/open:/data", "Permission denied"),
+        ("-v closed/absent:/data", "Permission denied"),
+        ("-v /proc/self/cwd:/data", "cannot open the volume"),
+        ("-v tmpfs:$PWD/closed/open", "Permission denied"),
+        ("-v ./readable:/data -v tmpfs:/data/new", "Permission denied"),
+        ("--sandbox -v tmpfs:/etc/ssl/private/new", "Permission denied"),
+        ("--rootfs closed/root", "Permission denied"),
+        ("--rootfs shut", "Permission denied"),
+        ("--rootfs root:rw", "Permission denied"),
+        ("--device closed/open", "not in /dev"),
+    ] {
+        assert_refused(ANN, options, words);
+    }
+    assert_eq!(ok("ls readable; ls root"), "bin\ncovered");
+    assert_eq!(submit(ANN, "--rootfs root -v ./readable:/data id -u"), (0, "4001".into()));
+    assert_eq!(submit(ANN, "--sandbox sh -c 'id -u; pwd; echo $SECRET'"), (0, "4001\n/tmp".into()));
+    let _mount = Cover::new("root/covered");
+    assert_refused(ANN, "--rootfs root", "has mounts in it");
+    agent.end_with(Signal::TERM);
+}
+
+fn a_members_volumes_are_their_own() {
+    let agent = start_agent("", "--group 4000");
+    for (caller, count) in [(ANN, "1"), (BOB, "1"), ("", "1"), (ANN, "2")] {
+        assert_eq!(submit(caller, "-v notes:/notes sh -c 'echo >>/notes/a; wc -l </notes/a'"), (0, count.into()));
+    }
+    agent.end_with(Signal::TERM);
+}
+
+fn a_members_mounts_fool_no_set_id_program() {
+    let agent = start_agent("", "--group 4000");
+    ok("cp /usr/bin/id .; chmod 4755 id; touch own");
+    assert_eq!(submit(ANN, "./id -u"), (0, "0".into()));
+    assert_eq!(submit(ANN, "-v ./own:/etc/shadow ./id -u"), (0, "4001".into()));
+    agent.end_with(Signal::TERM);
+}
+
+fn an_ordinary_users_agent_has_sandboxes() {
+    let user = CALLERS[1];
+    let agent = start_agent(user, "");
+    assert_eq!(submit(user, "--sandbox -v . sh -c 'ls log; ls /run; echo $SECRET'"), (0, "log".into()));
+    agent.end_with(Signal::TERM);
+}
