@@ -32,10 +32,14 @@ impl Run {
     pub fn run(self) -> u8 {
         let mut spec = JobSpec::new(self.command);
         self.job.apply(&mut spec);
-        if !spec.write_bps.is_empty() && !jobcell::doctor::write_limits_are_whole() {
-            say("on cgroup v1, --write-bps holds only for direct and synchronous writes: boot with v2 to limit all");
-        }
-        let wrapped = match jobcell::wrap(&spec, self.report.as_deref()) {
+        let launched = || {
+            if !spec.write_bps.is_empty() && !jobcell::doctor::write_limits_are_whole() {
+                say(
+                    "on cgroup v1, --write-bps holds only for direct and synchronous writes: boot with v2 to limit all",
+                );
+            }
+        };
+        let wrapped = match jobcell::wrap(&spec, self.report.as_deref(), launched) {
             Ok(wrapped) => wrapped,
             Err(error) => {
                 say(error);

@@ -56,13 +56,14 @@ impl Wrapped {
 /// The job gets the descriptors, signal settings and terminal of this process. SIGTERM, SIGHUP, SIGINT and SIGQUIT
 /// from another process cancel it; SIGUSR1, SIGUSR2, SIGALRM and SIGWINCH go on to its main process. For that they are
 /// blocked, and stay so: this is for a program with one thread, which prints
-/// nothing more to standard output and exits afterwards.
-pub fn wrap(spec: &JobSpec, report: Option<&Path>) -> Result<Wrapped, Error> {
+/// nothing more to standard output and exits afterwards. `launched` is called unless the job is refused.
+pub fn wrap(spec: &JobSpec, report: Option<&Path>, launched: impl FnOnce()) -> Result<Wrapped, Error> {
     let mut destination = report.map(Destination::open).transpose()?;
-    stand_in(spec, destination.as_mut()).inspect_err(|error| destination.iter().for_each(|it| it.retract(error)))
+    stand_in(spec, destination.as_mut(), launched)
+        .inspect_err(|error| destination.iter().for_each(|it| it.retract(error)))
 }
 
-fn stand_in(spec: &JobSpec, destination: Option<&mut Destination>) -> Result<Wrapped, Error> {
+fn stand_in(spec: &JobSpec, destination: Option<&mut Destination>, launched: impl FnOnce()) -> Result<Wrapped, Error> {
     let mut order = Order::new(spec, Owner::Wrapper { foreground: false }, Set::default())?;
     let mut terminal = Terminal::find();
     let foreground = order.namespaces && terminal.as_ref().is_some_and(|terminal| terminal.can_be_lent(&spec.command));
@@ -79,6 +80,7 @@ fn stand_in(spec: &JobSpec, destination: Option<&mut Destination>) -> Result<Wra
     let_go_of_streams(terminal.is_some());
     // A message that nobody reads must not replace the job's exit status.
     signals::set_ignored(Signal::PIPE.number(), true);
+    launched();
     let mut interrupted = terminal.as_ref().is_some_and(Terminal::is_lent);
     // A key that was pressed during the launch may have come before there was a job to get it.
     while let Some(arrival) = inbox.take() {
