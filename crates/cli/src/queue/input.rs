@@ -43,13 +43,17 @@ pub fn lines(path: &Path, null: bool) -> Result<Vec<Text>, Problem> {
     let ends: &[u8] = if null { b"\0" } else { b"\r\n" };
     let is_blank = |line: &[u8]| if null { line.is_empty() } else { line.trim_ascii().is_empty() };
     let lines = bytes.split(|byte| ends.contains(byte)).filter(|line| !is_blank(line));
+    if let Some(padded) = lines.clone().find(|line| !null && line.trim_ascii() != *line) {
+        let padded = Text::show(&padded[..padded.len().min(200)]);
+        jobcell_cli::say(format_args!("the line '{padded}' begins or ends with white space, which is kept"));
+    }
     Ok(lines.map(|line| Text::new(OsStr::from_bytes(line))).collect())
 }
 
 /// The job of `--file`. A JSON object begins with a brace, which no TOML file does.
 pub fn job(path: &Path) -> Result<Submission, Problem> {
     let text = String::from_utf8(read(path)?).map_err(|_| invalid(path, "it is not UTF-8: save it as that"))?;
-    if text.trim_start().starts_with('{') {
+    if text.trim_start().starts_with('{') || path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")) {
         return serde_json::from_str(&text).map_err(|error| invalid(path, error));
     }
     toml::from_str(&text).map_err(|error| {

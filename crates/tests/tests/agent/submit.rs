@@ -79,11 +79,11 @@ fn a_huge_array_is_one_row_until_it_runs() {
 fn each_line_is_one_argument() {
     let _agent = Agent::start("");
     write("list", b"two words\n$(touch marked)\n-n\n{}\n'\"\n trailing \n\xff\n");
-    ok("submit --each list --wait printf '<%s>\\n' {}");
+    jobcell("submit --each list --wait printf '<%s>\\n' {}").status(0).says("' trailing ' begins or ends with white space");
     cli("jobcell logs 1 | sed 's/^<//; s/>$//' | cmp - list").run().status(0);
     cli("printf 'a\\nb\\0c\\0' | jobcell submit --each - --null --wait printf '<%s>'").run().status(0);
     assert_eq!(ok("logs 2"), "<a\nb><c>");
-    jobcell("submit --each list sh -c 'echo {}'").refused("inside a shell script");
+    cli("head -2 list | jobcell submit --each - sh -c 'echo {}'").run().refused("inside a shell script");
 }
 
 fn a_list_may_be_saved_in_any_usual_way() {
