@@ -194,9 +194,10 @@ pub fn run(home: Home, mut options: Options, starter: &Path) -> Result<(), Probl
     let keepers = home.state().join("keepers");
     let pool = Pool::open(starter, &keepers, Capacity { cpus, memory }).map_err(failed)?;
     pool.notices().iter().for_each(log);
-    // Each running job takes a descriptor.
     let files = rustix::process::getrlimit(Resource::Nofile);
     let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files });
+    let files = rustix::process::getrlimit(Resource::Nofile).current.map_or(usize::MAX, |files| files as usize);
+    let most_running = files - (files * 3 / 4).min(512);
     if !on_demand && let Err(error) = remember(&home, &options) {
         log(format_args!("cannot keep the options for an agent that a client starts: {error}"));
     }
@@ -205,7 +206,7 @@ pub fn run(home: Home, mut options: Options, starter: &Path) -> Result<(), Probl
     let listener = listen(&home, group).map_err(trouble("listen on", &socket))?;
     let epoch = epoch(&keepers)?;
     let capacity = Amount { millis: cpus.millis().into(), bytes: memory.bytes() };
-    let (queue, failure) = Handle::spawn(Host { home, pool, capacity, epoch }, store).map_err(failed)?;
+    let (queue, failure) = Handle::spawn(Host { home, pool, capacity, most_running, epoch }, store).map_err(failed)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
     let last_words = runtime.block_on(async {
         let signal = tokio::task::spawn_blocking(move || farewell(&signals));

@@ -74,6 +74,8 @@ pub struct Host {
     pub home: Home,
     pub pool: Pool,
     pub capacity: Amount,
+    /// Each running job takes a descriptor, and some must be left for requests.
+    pub most_running: usize,
     /// Names this boot and this directory of keepers' records. Only while both stay the same does a missing record
     /// prove that a job never started.
     pub epoch: String,

@@ -17,7 +17,7 @@ use hyper_util::{
 use jobcell::pool::Identity;
 use tokio::{
     net::{UnixListener, UnixStream},
-    sync::Semaphore,
+    sync::{Mutex, Semaphore},
 };
 
 use crate::{
@@ -35,6 +35,8 @@ struct Context {
     queue: Handle,
     collector: Collector,
     caller: Caller,
+    /// A user's large requests are read one at a time, which bounds the memory that they take.
+    large: Arc<Mutex<()>>,
 }
 
 /// The OpenAPI document of the API.
@@ -67,9 +69,15 @@ pub async fn serve(listener: UnixListener, queue: Handle, collector: Collector, 
         let uid = caller.as_ref().ok().map(|caller| caller.uid);
         let is_owner = caller.as_ref().is_ok_and(|caller| caller.identity.is_none());
         let most = if is_owner { Semaphore::MAX_PERMITS } else { MOST_CONNECTIONS };
-        let allowance = allowances.entry(uid).or_insert_with(|| Arc::new(Semaphore::new(most)));
+        let (allowance, large) =
+            allowances.entry(uid).or_insert_with(|| (Arc::new(Semaphore::new(most)), Arc::default()));
         let Ok(permit) = allowance.clone().try_acquire_owned() else { continue };
-        let context = caller.map(|caller| Context { queue: queue.clone(), collector: collector.clone(), caller });
+        let context = caller.map(|caller| Context {
+            queue: queue.clone(),
+            collector: collector.clone(),
+            caller,
+            large: Arc::clone(large),
+        });
         let service = TowerToHyperService::new(tower_layer::Layer::layer(&Extension(context), router.clone()));
         tokio::spawn(async move {
             let mut http = http1::Builder::new();

@@ -223,22 +223,25 @@ pub fn a_million_jobs() {
 }
 
 pub fn output() {
-    println!("a job that prints 1 GiB");
+    println!("a job that does nothing but print");
     let agent = Agent::new("");
     let file = agent.path("redirected");
-    let printer = "dd if=/dev/zero bs=128K count=8192 status=none";
-    let mut logged = || {
-        let taken = agent.run(&format!("submit --wait {printer}"));
-        agent.run("rm --all");
-        taken
-    };
-    let mut redirected = || {
-        let mut command = Command::new("dd");
-        let taken = launch(command.args(printer.split(' ').skip(1)).stdout(fs::File::create(&file).expect("a file")));
-        fs::remove_file(&file).expect("the file");
-        taken
-    };
-    let [logged, redirected] =
-        medians(7, 1, [("into the job's log", &mut logged), ("redirected to a file", &mut redirected)]);
-    judge("of the speed of a redirect", redirected / logged, Target::AtLeast(0.9));
+    for (what, printer) in
+        [("1 GiB of zeros", "dd if=/dev/zero bs=128K count=8192 status=none"), ("seq 30000000", "seq 30000000")]
+    {
+        let mut logged = || {
+            let taken = agent.run(&format!("submit --wait {printer}"));
+            agent.run("rm --all");
+            taken
+        };
+        let mut redirected = || {
+            let taken =
+                launch(Command::new("env").args(printer.split(' ')).stdout(fs::File::create(&file).expect("a file")));
+            fs::remove_file(&file).expect("the file");
+            taken
+        };
+        let names = ["into the job's log", "redirected to a file"].map(|place| format!("{what}, {place}"));
+        let [logged, redirected] = medians(7, 1, [(&names[0], &mut logged), (&names[1], &mut redirected)]);
+        judge("of the speed of a redirect", redirected / logged, Target::AtLeast(0.9));
+    }
 }

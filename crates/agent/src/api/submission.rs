@@ -18,7 +18,7 @@ const PLACEHOLDER: &[u8] = b"{}";
 /// Queues a job, or an array of jobs. A field has the name of its command-line option.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
-#[schemars(deny_unknown_fields)]
+#[schemars(deny_unknown_fields, extend("required" = ["command"]))]
 pub struct Submission {
     /// What to run, and under which limits.
     #[serde(flatten, deserialize_with = "rest")]

@@ -60,7 +60,9 @@ impl Queue {
         if self.draining || self.stall.is_some() {
             return Ok(starts);
         }
-        while let Some((place, grant)) = self.scheduler.next() {
+        while self.running.len() + starts.len() < self.host.most_running
+            && let Some((place, grant)) = self.scheduler.next()
+        {
             let Some(entry) = self.store.entry(place)?.filter(|entry| entry.state == State::Queued) else {
                 self.scheduler.release(grant);
                 continue;

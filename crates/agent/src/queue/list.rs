@@ -51,6 +51,9 @@ impl Queue {
             (State::Queued, Obstacle::Cpus, _) => {
                 format!("it needs {}, with {} free", Resources { memory_bytes: 0, ..needs }, free.cpus)
             }
+            (State::Queued, ..) if self.running.len() >= self.host.most_running => {
+                "the agent has no descriptor for another job: raise its hard limit, `ulimit -Hn`".into()
+            }
             (State::Queued, Obstacle::Turn, _) => "the free CPUs and memory are kept for a job ahead of it".into(),
             _ => return None,
         })

@@ -15,6 +15,9 @@ use serde_json::Value;
 use super::{Context, document::Document};
 use crate::api::{Code, Operation, Problem, Target};
 
+/// The size above which a body waits for its user's other large ones.
+const LARGE: u64 = 256 << 10;
+
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         (self.code.status(), Json(self)).into_response()
@@ -85,6 +88,8 @@ impl Routes {
     {
         let serve = move |Extension(context): Extension<Result<Context, Problem>>, request: Request| async move {
             let context = context?;
+            let is_large = request.body().size_hint().upper().is_none_or(|size| size > LARGE);
+            let _turn = if is_large { Some(context.large.clone().lock_owned().await) } else { None };
             let (target, operation, parts) = read::<O>(request).await?;
             let reply = handler(context, target, operation, parts);
             if O::METHOD == hyper::Method::GET || O::ENDS_WITH_CALLER {

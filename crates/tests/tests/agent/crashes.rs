@@ -37,7 +37,7 @@ fn a_batch_runs_exactly_once_under_a_sigkill_loop() {
     let batch =
         cli(format_args!("ls tree/* | jobcell submit --id batch --memory 64M --each - --wait -- {job}")).start();
     let mut crashes = 0;
-    while batch.process().is_alive() {
+    while batch.process().is_alive() && crashes < repeats(200) {
         jitter(crashes, Duration::from_millis(60 * 600 / count as u64));
         agent.crash();
         // Some crashes hit the start itself.

@@ -1,7 +1,7 @@
 //! Which jobs run at once, and why the others wait.
 
 use jobcell_core::{CleanupState, OomLimit, Outcome};
-use jobcell_tests::{MuteFileSystem, Test, read, tests, wait_until};
+use jobcell_tests::{MIB, MuteFileSystem, Need, Test, read, tests, wait_until};
 
 use crate::common::*;
 
@@ -13,6 +13,7 @@ pub const TESTS: &[Test] = tests![
     a_job_that_no_longer_fits_holds_up_nobody,
     all_jobs_together_stay_within_the_capacity,
     a_drained_agent_starts_nothing,
+    running_jobs_leave_descriptors_for_requests,
     a_stuck_job_holds_only_its_own_resources: Fuse,
 ];
 
@@ -78,8 +79,13 @@ fn a_job_that_no_longer_fits_holds_up_nobody() {
 
 fn all_jobs_together_stay_within_the_capacity() {
     let _agent = Agent::start("--memory 48M");
-    ok("submit misbehave alloc 200");
-    assert_eq!(ends(1, Outcome::OutOfMemory, 137).oom.limit, Some(OomLimit::Ancestor));
+    ok("submit misbehave alloc 80");
+    if Need::Swap.is_met() {
+        let peak = ends(1, Outcome::Exited, 0).usage.memory_peak_with_cache_bytes.unwrap();
+        assert!(peak < 56 * MIB, "{peak} bytes were in memory");
+    } else {
+        assert_eq!(ends(1, Outcome::OutOfMemory, 137).oom.limit, Some(OomLimit::Ancestor));
+    }
     ok("submit --wait true");
 }
 
@@ -96,6 +102,15 @@ fn a_drained_agent_starts_nothing() {
     let _agent = Agent::start("");
     assert_waits(2, "drained");
     cli("jobcell drain --off && jobcell wait --all").run().status(0);
+}
+
+fn running_jobs_leave_descriptors_for_requests() {
+    let _agent = Agent::start_with("--cpus 100", |script| script.after("ulimit -n 64"));
+    ok(format_args!("submit --array 1-16 {WAITER}"));
+    ok("submit true");
+    assert_waits(2, "ulimit -Hn");
+    cli("jobcell kill 1:1 && jobcell wait 2").run().status(0);
+    kill_all();
 }
 
 fn a_stuck_job_holds_only_its_own_resources() {

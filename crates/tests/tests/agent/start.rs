@@ -19,6 +19,7 @@ pub const TESTS: &[Test] = tests![
     an_agent_whose_home_is_removed_ends,
     a_user_has_an_agent_with_no_set_up,
     a_user_is_told_that_logging_out_ends_the_agent: Systemd,
+    jobs_outlast_a_restart_of_the_agents_unit: Systemd,
 ];
 
 fn racing_clients_start_one_agent() {
@@ -120,4 +121,21 @@ fn a_user_is_told_that_logging_out_ends_the_agent() {
     );
     let ended = sh(format!("useradd visitor --home-dir / && {login}")).run();
     assert!(ended.status(137).stderr.contains("loginctl enable-linger"), "{ended}");
+}
+
+/// The unit has the properties of the one in the docs.
+fn jobs_outlast_a_restart_of_the_agents_unit() {
+    let properties = "-p Type=notify -p Restart=always -p Delegate=yes -p KillMode=process";
+    cli(format_args!("systemd-run --quiet --collect --unit queue -E JOBCELL_HOME {properties} jobcell agent"))
+        .run()
+        .status(0);
+    ok(format_args!("submit --memory 16M sh -c 'touch began; {GATE}; exec misbehave alloc 200'"));
+    wait_for_file("began");
+    sh("systemctl daemon-reload && systemctl restart queue").run().status(0);
+    assert_eq!(sh("systemctl show --value -p MainPID queue").run().output(), serving().pid.to_string());
+    assert_eq!(show(1)["state"], "running");
+    open_gate();
+    ends(1, Outcome::OutOfMemory, 137);
+    ok("submit --memory 16M --wait true");
+    sh("systemctl stop queue").run().status(0);
 }

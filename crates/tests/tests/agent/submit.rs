@@ -79,7 +79,9 @@ fn a_huge_array_is_one_row_until_it_runs() {
 fn each_line_is_one_argument() {
     let _agent = Agent::start("");
     write("list", b"two words\n$(touch marked)\n-n\n{}\n'\"\n trailing \n\xff\n");
-    jobcell("submit --each list --wait printf '<%s>\\n' {}").status(0).says("' trailing ' begins or ends with white space");
+    jobcell("submit --each list --wait printf '<%s>\\n' {}")
+        .status(0)
+        .says("' trailing ' begins or ends with white space");
     cli("jobcell logs 1 | sed 's/^<//; s/>$//' | cmp - list").run().status(0);
     cli("printf 'a\\nb\\0c\\0' | jobcell submit --each - --null --wait printf '<%s>'").run().status(0);
     assert_eq!(ok("logs 2"), "<a\nb><c>");
