@@ -205,7 +205,11 @@ pub fn run(home: Home, mut options: Options, starter: &Path) -> Result<(), Probl
     let socket = home.socket();
     let listener = listen(&home, group).map_err(trouble("listen on", &socket))?;
     let epoch = epoch(&keepers)?;
-    let capacity = Amount { millis: cpus.millis().into(), bytes: memory.bytes() };
+    let capacity = Amount {
+        millis: cpus.millis().into(),
+        bytes: memory.bytes(),
+        gpus: jobcell::Gpus::find().map_or(0, |gpus| gpus.total().into()),
+    };
     let (queue, failure) = Handle::spawn(Host { home, pool, capacity, most_running, epoch }, store).map_err(failed)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
     let last_words = runtime.block_on(async {

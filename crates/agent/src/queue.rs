@@ -10,6 +10,7 @@
 //! So nobody is told what a crash could undo. What is in memory can always be rebuilt from the store and the keepers'
 //! records, and after a failed turn it is, just as after a restart.
 
+mod after;
 mod ahead;
 mod change;
 mod handle;
@@ -211,7 +212,7 @@ impl Queue {
     fn change(&mut self, entry: &Entry, kind: EventKind) -> Result<()> {
         self.scheduler.withdraw(entry.waiting());
         match entry.state {
-            State::Queued => self.scheduler.enqueue(entry.waiting()),
+            State::Queued => self.enqueue(entry)?,
             State::Ended => drop(self.touched.insert(entry.slice.batch)),
             _ => {}
         }

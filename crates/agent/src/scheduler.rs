@@ -1,6 +1,6 @@
 //! Which job starts next. No I/O and no clock.
 //!
-//! - The turn goes to the user whose running jobs hold the smallest share of CPUs or memory, whichever share is greater;
+//! - The turn goes to the user whose running jobs hold the smallest share of CPUs, memory or GPUs, whichever is greatest;
 //!   among equals, to the one who was served longest ago.
 //! - A user's own jobs go by priority, then in the order of submission.
 //! - A user whose first job does not fit keeps the turn until it does. Other jobs pass it only while, together, they
@@ -20,17 +20,22 @@ use crate::place::{Place, Scope, Slice};
 /// How many of a user's waiting slices are looked at for one that may pass.
 const LOOKAHEAD: usize = 100;
 
-/// An amount of CPUs and memory.
+/// An amount of CPUs, memory and GPUs.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Amount {
     /// Thousandths of a CPU.
     pub millis: u64,
     pub bytes: u64,
+    pub gpus: u64,
 }
 
 impl Amount {
     fn zip(self, other: Self, both: fn(u64, u64) -> u64) -> Self {
-        Self { millis: both(self.millis, other.millis), bytes: both(self.bytes, other.bytes) }
+        Self {
+            millis: both(self.millis, other.millis),
+            bytes: both(self.bytes, other.bytes),
+            gpus: both(self.gpus, other.gpus),
+        }
     }
 
     pub fn max(self, other: Self) -> Self {
@@ -41,10 +46,10 @@ impl Amount {
         self.max(room) == room
     }
 
-    /// The greater of its two shares of `whole`, on a scale that is the same for all amounts.
+    /// The greatest of its shares of `whole`, on a scale that is the same for all amounts.
     fn dominant_share(self, whole: Self) -> u128 {
-        let product = |a: u64, b: u64| u128::from(a) * u128::from(b);
-        product(self.millis, whole.bytes).max(product(self.bytes, whole.millis))
+        let share = |part: u64, whole: u64| (u128::from(part) << 64) / u128::from(whole.max(1));
+        share(self.millis, whole.millis).max(share(self.bytes, whole.bytes)).max(share(self.gpus, whole.gpus))
     }
 }
 
@@ -95,10 +100,11 @@ pub struct Grant {
 /// Why a job has not started.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Obstacle {
-    /// It asks for more memory than there is.
+    /// It asks for more memory or GPUs than there are.
     Never,
     Cpus,
     Memory,
+    Gpus,
     /// It would fit, but others come first.
     Turn,
 }
@@ -272,6 +278,8 @@ impl Scheduler {
         let (demand, free) = (self.bounded(demand), self.free());
         if !demand.fits(self.capacity) {
             Obstacle::Never
+        } else if demand.gpus > free.gpus {
+            Obstacle::Gpus
         } else if demand.bytes > free.bytes {
             Obstacle::Memory
         } else if demand.millis > free.millis {

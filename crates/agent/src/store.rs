@@ -9,6 +9,7 @@ mod events;
 mod jobs;
 mod room;
 mod salvage;
+mod waits;
 
 use std::{
     fs::{self, File},

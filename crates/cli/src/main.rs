@@ -7,7 +7,7 @@
 use std::{env, ffi::c_int, os::unix::process::CommandExt, process::Command};
 
 use clap::Parser;
-use jobcell::OWN_FAILURE;
+use jobcell::{JobSpec, OWN_FAILURE};
 use jobcell_cli::{doctor::Doctor, parse, run::Run, say};
 
 #[derive(Parser)]
@@ -30,7 +30,8 @@ extern "C" fn main() -> c_int {
 
 fn own_command() -> u8 {
     match parse() {
-        Jobcell::Run(run) => run.run(),
+        Jobcell::Run(run) if run.file.is_some() => hand_over(),
+        Jobcell::Run(run) => run.run(JobSpec::default()),
         Jobcell::Doctor(doctor) => doctor.run(),
     }
 }

@@ -6,7 +6,8 @@ use std::{
 };
 
 use jobcell::{
-    Bandwidth, CpuSet, Cpus, Device, JobSpec, Network, OnOom, Port, Rlimit, Rootfs, Size, Span, Text, Volume,
+    Bandwidth, CpuSet, Cpus, Device, Endpoint, Health, JobSpec, Network, OnOom, Port, Restart, Rlimit, Rootfs, Size,
+    Span, Text, Volume,
     surroundings::{Fetch, ImageSource, Output, Pull},
 };
 
@@ -117,6 +118,36 @@ pub struct JobOptions {
     /// Run this in place of the image's entrypoint; '' for none
     #[arg(long, value_name = "PROGRAM")]
     entrypoint: Option<OsString>,
+    /// Stop the job as unhealthy when this shell script, run inside it, keeps failing
+    #[arg(long, value_name = "SCRIPT")]
+    health_cmd: Option<OsString>,
+    /// Likewise when a GET on the job's loopback gets no status from 200 to 399
+    #[arg(long, value_name = "PORT[/PATH]")]
+    health_http: Option<Endpoint>,
+    /// Likewise when this port of the job takes no connection
+    #[arg(long, value_name = "PORT")]
+    health_tcp: Option<Endpoint>,
+    /// Pause between two checks [default: 10s]
+    #[arg(long, value_name = "TIME")]
+    health_interval: Option<Span>,
+    /// Time that one check may take [default: 10s]
+    #[arg(long, value_name = "TIME")]
+    health_timeout: Option<Span>,
+    /// Checks that must fail in a row [default: 3]
+    #[arg(long, value_name = "N")]
+    health_retries: Option<u32>,
+    /// Time in which failures do not count, until the first check has passed [default: 30s]
+    #[arg(long, value_name = "TIME")]
+    health_start_period: Option<Span>,
+    /// Time before the first check
+    #[arg(long, value_name = "TIME")]
+    health_delay: Option<Span>,
+    /// Start the job again, at most N times
+    #[arg(long, value_name = "on-failure|always[:N]")]
+    restart: Option<Restart>,
+    /// Pause before the first restart; it doubles with each, up to 5m [default: 1s]
+    #[arg(long, value_name = "TIME")]
+    restart_delay: Option<Span>,
 }
 
 impl JobOptions {
@@ -146,6 +177,19 @@ impl JobOptions {
         spec.output.extend(self.output);
         spec.pull = self.pull.unwrap_or(spec.pull);
         spec.entrypoint = self.entrypoint.map(Text).or(spec.entrypoint.take());
+        replace!(restart_delay);
+        spec.restart = self.restart.unwrap_or(spec.restart);
+        let mut health = spec.health.take().map(|health| *health).unwrap_or_default();
+        if self.health_cmd.is_some() || self.health_http.is_some() || self.health_tcp.is_some() {
+            (health.cmd, health.command) = (self.health_cmd.map(Text), Vec::new());
+            (health.http, health.tcp) = (self.health_http, self.health_tcp);
+        }
+        health.interval = self.health_interval.or(health.interval);
+        health.timeout = self.health_timeout.or(health.timeout);
+        health.retries = self.health_retries.or(health.retries);
+        health.start_period = self.health_start_period.or(health.start_period);
+        health.delay = self.health_delay.or(health.delay);
+        spec.health = (health != Health::default()).then(|| health.into());
     }
 }
 

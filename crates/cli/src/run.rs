@@ -2,7 +2,7 @@
 
 use std::{ffi::OsString, io::Write, path::PathBuf};
 
-use jobcell::{JobSpec, OWN_FAILURE};
+use jobcell::{JobSpec, OWN_FAILURE, Text};
 
 use crate::{options::JobOptions, say, show};
 
@@ -20,17 +20,22 @@ pub struct Run {
     /// Print what the job used, on standard error
     #[arg(long)]
     stats: bool,
+    /// Read the job, or a group of jobs, from a TOML or JSON file; the options then change it
+    #[arg(long, value_name = "SPEC")]
+    pub file: Option<PathBuf>,
     /// The program and its arguments
-    #[arg(required_unless_present = "image", trailing_var_arg = true, value_name = "COMMAND")]
+    #[arg(required_unless_present_any = ["image", "file"], trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
     #[command(flatten)]
     job: JobOptions,
 }
 
 impl Run {
-    /// Returns the exit status.
-    pub fn run(self) -> u8 {
-        let mut spec = JobSpec::new(self.command);
+    /// Runs `spec`, that of the file or an empty one, as the command line changes it. Returns the exit status.
+    pub fn run(self, mut spec: JobSpec) -> u8 {
+        if !self.command.is_empty() {
+            spec.command = self.command.into_iter().map(Text).collect();
+        }
         self.job.apply(&mut spec);
         let launched = || {
             if !spec.write_bps.is_empty() && !jobcell::doctor::write_limits_are_whole() {

@@ -34,10 +34,13 @@ pub fn stats(report: &Report) -> impl Display {
         ("OOM kills", count(oom.kills)),
         ("refused forks", usage.refused_forks.and_then(count)),
         ("output lost", usage.output_lost_bytes.filter(|bytes| *bytes > 0).map(size)),
+        ("restarts", count(report.restarts.into())),
         ("stragglers", count(cleanup.stragglers.into())),
         ("clean-up", Some(left)),
     ];
     fmt::from_fn(move |f| {
-        rows.iter().try_for_each(|(name, value)| value.iter().try_for_each(|value| writeln!(f, "{name:<14}{value}")))
+        rows.iter()
+            .try_for_each(|(name, value)| value.iter().try_for_each(|value| writeln!(f, "{name:<14}{value}")))?;
+        report.members.iter().try_for_each(|it| writeln!(f, "{:<14}{}: {}", "member", it.name, it.report.message))
     })
 }

@@ -1,6 +1,7 @@
 //! What a job is and how it ended: the [`JobSpec`] that goes in, the [`Report`] that comes out, the
 //! [`lifecycle`] between them, and the [`verdict`]. Nothing here does I/O.
 
+pub mod group;
 pub mod lifecycle;
 mod report;
 mod spec;
@@ -9,6 +10,7 @@ pub mod usage;
 mod values;
 pub mod verdict;
 
+pub use group::{Endpoint, Health, Member, MemberName, MemberReport, Restart, Role};
 pub use report::{Cleanup, CleanupState, Oom, OomLimit, Outcome, Report, Stats, Usage};
 pub use spec::{InvalidSpec, JobSpec, OnOom, Prepared, Resize};
 pub use values::{

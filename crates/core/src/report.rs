@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Signal, Text};
+use crate::{MemberReport, Signal, Text};
 
 /// How a job ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -28,6 +28,16 @@ pub struct Report {
     /// Where its scratch is, if that has been kept because an output could not be brought back.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub scratch_kept: Option<Text>,
+    /// How often it was started again; in a group, all members together. The ending is that of the last attempt.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub restarts: u32,
+    /// How each member of a group ended.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<MemberReport>,
+}
+
+fn is_zero(count: &u32) -> bool {
+    *count == 0
 }
 
 impl Report {
@@ -44,7 +54,15 @@ impl Report {
             usage,
             cleanup,
             scratch_kept,
+            restarts: 0,
+            members: Vec::new(),
         }
+    }
+
+    /// Replaces the part of the message that tells the ending, and keeps the remarks after it.
+    pub fn reword(&mut self, ending: impl std::fmt::Display) {
+        let end = self.message.find("; ").unwrap_or(self.message.len());
+        self.message.replace_range(..end, &ending.to_string());
     }
 
     /// Whether the job ended by itself with exit code 0, and its outputs have come back.
@@ -61,6 +79,8 @@ impl Report {
         !quiet
             || self.oom.kills > 0
             || self.scratch_kept.is_some()
+            || self.restarts > 0
+            || (!self.members.is_empty() && !self.success())
             || self.cleanup != Cleanup::default()
             || self.usage.output_lost_bytes > Some(0)
             || (self.usage.refused_forks > Some(0) && !self.success())
@@ -85,6 +105,8 @@ pub enum Outcome {
     CpuTimeExceeded,
     /// It took more than its limit of disk space, and we ended it unless it had just ended.
     DiskExceeded,
+    /// We ended it because it failed its health checks.
+    Unhealthy,
     /// Someone asked us to end it.
     Canceled,
     /// The command never ran.
@@ -209,4 +231,10 @@ pub struct Stats {
     pub suspended: bool,
     /// Whether it is being stopped.
     pub stopping: bool,
+    /// Whether it has passed its last health check; in a group, whether all that run have.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub healthy: Option<bool>,
+    /// How often it has been started again.
+    #[serde(skip_serializing_if = "is_zero")]
+    pub restarts: u32,
 }

@@ -2,13 +2,13 @@
 
 mod confinement;
 
-use std::{collections::BTreeMap, os::unix::ffi::OsStrExt, path::Path, str::FromStr, time::Duration};
+use std::{borrow::Cow, collections::BTreeMap, os::unix::ffi::OsStrExt, path::Path, str::FromStr, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
 pub use self::confinement::Prepared;
 use crate::{
-    Bandwidth, CpuSet, Cpus, Device, Network, Port, Rlimit, Rootfs, Size, Span, Text, Volume,
+    Bandwidth, CpuSet, Cpus, Device, Health, Member, Network, Port, Restart, Rlimit, Rootfs, Size, Span, Text, Volume,
     surroundings::{Fetch, ImageSource, Output, Pull},
 };
 
@@ -138,6 +138,18 @@ pub struct JobSpec {
     /// The program to run in place of the image's entrypoint and command; empty for none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub entrypoint: Option<Text>,
+    /// How to tell that the job is well. One that is not is stopped, and is `unhealthy`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub health: Option<Box<Health>>,
+    /// When the job is started again. Its limits hold for all attempts together, and its scratch stays.
+    #[serde(skip_serializing_if = "is_default")]
+    pub restart: Restart,
+    /// The pause before the first restart, which doubles with each; 1 second by default.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub restart_delay: Option<Span>,
+    /// In place of `command`: the jobs of a group, which share this spec's limits and surroundings.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub member: Vec<Member>,
 }
 
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
@@ -184,10 +196,16 @@ pub struct Resize {
 /// Why no host could run a spec, with the fix.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct InvalidSpec(&'static str);
+pub struct InvalidSpec(Cow<'static, str>);
 
-fn require(holds: bool, otherwise: &'static str) -> Result<(), InvalidSpec> {
-    holds.then_some(()).ok_or(InvalidSpec(otherwise))
+impl InvalidSpec {
+    pub(crate) fn new(why: String) -> Self {
+        Self(why.into())
+    }
+}
+
+pub(crate) fn require(holds: bool, otherwise: &'static str) -> Result<(), InvalidSpec> {
+    holds.then_some(()).ok_or(InvalidSpec(Cow::Borrowed(otherwise)))
 }
 
 impl Resize {
@@ -225,7 +243,7 @@ impl JobSpec {
 
     /// Whether something must be prepared before the job, and undone after it.
     pub fn needs_steward(&self) -> bool {
-        self.starts_elsewhere()
+        self.starts_elsewhere() || self.is_supervised()
     }
 
     /// Whether the job starts in its scratch or its image, from where a relative `workdir` is then taken.
@@ -239,6 +257,7 @@ impl JobSpec {
         self.fetch.iter_mut().for_each(|input| input.anchor(directory));
         self.output.iter_mut().for_each(|output| output.anchor(directory));
         self.image.iter_mut().for_each(|image| image.anchor(directory));
+        self.member.iter_mut().for_each(|member| member.job.anchor(directory));
     }
 
     /// Takes the credentials out of the inputs' URLs, for a spec that is to be shown.
@@ -253,7 +272,9 @@ impl JobSpec {
 
     /// Checks what can be checked without a host.
     pub fn validate(&self) -> Result<(), InvalidSpec> {
-        require(!self.command.is_empty() || self.image.is_some(), "there is no command: name the program to run")?;
+        let has_work = !self.command.is_empty() || self.image.is_some() || !self.member.is_empty();
+        require(has_work, "there is no command: name the program to run")?;
+        self.validate_supervision()?;
         require(
             self.image.is_some() || (self.entrypoint.is_none() && self.pull == Pull::default()),
             "--entrypoint and --pull are for an image: give --image too",

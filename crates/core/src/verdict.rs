@@ -129,6 +129,13 @@ impl Evidence<'_> {
     }
 }
 
+/// The report's message.
+impl fmt::Display for Evidence<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.write_message(f)
+    }
+}
+
 fn counted(count: u64, one: &str, many: &str) -> impl fmt::Display {
     fmt::from_fn(move |f| write!(f, "{count} {}", if count == 1 { one } else { many }))
 }
@@ -160,7 +167,7 @@ impl Serialize for Evidence<'_> {
         };
         let state = if self.left.is_some() { CleanupState::Stuck } else { CleanupState::Complete };
         let cleanup = Cleanup { state, stragglers: self.stragglers, left: self.left.unwrap_or_default() };
-        let message = format_args!("{}", fmt::from_fn(|f| self.write_message(f)));
+        let message = format_args!("{self}");
         Report { outcome, exit_code, signal, exit_status, message, oom: self.oom, usage: self.usage, cleanup }
             .serialize(serializer)
     }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use jobcell_core::{
-    Bandwidth, CpuSet, Cpus, JobSpec, OnOom, Report, Rlimit, Size, Text,
+    Bandwidth, CpuSet, Cpus, Health, JobSpec, OnOom, Report, Restart, Rlimit, Size, Text,
     surroundings::{self, Fetch, ImageSource},
 };
 use jobcell_sys::signals::Set;
@@ -153,6 +153,16 @@ impl Command {
         disk(Size);
         /// Runs the job in a container image.
         image(ImageSource);
+        /// Stops the job when it fails this check.
+        health(Health);
+        /// The pause before the first restart.
+        restart_delay(Duration);
+    }
+
+    /// When the job is started again.
+    pub fn restart(&mut self, policy: Restart) -> &mut Self {
+        self.spec.restart = policy;
+        self
     }
 
     /// Starts the job in a fresh private directory, which is removed afterwards.

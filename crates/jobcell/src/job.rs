@@ -109,6 +109,8 @@ pub(crate) struct Fittings<'a> {
     pub control: Option<BorrowedFd<'a>>,
     /// For the job of a steward in a pool.
     pub pool: Option<(&'a Lodging, &'a Piping)>,
+    /// Where the cgroups of a member or an attempt go.
+    pub frame: Option<&'a Site>,
 }
 
 /// Why a launch has to be tried again.
@@ -141,6 +143,9 @@ impl Keeper {
     fn attempt(order: &Order, fittings: &Fittings, no_scope: Option<Obstacle>) -> Result<Result<Self, Setback>, Error> {
         let (host, mut site) = match fittings.pool {
             Some((pool, _)) => (Host::read(), Site::at(&pool.places).map_err(Error::io("open the pool's cgroups"))?),
+            None if let Some(frame) = fittings.frame => {
+                (Host::read(), frame.share().map_err(Error::io("open the job's cgroups"))?)
+            }
             None => Site::find(order.wanted(), order.required(), no_scope),
         };
         let mut plan = order.plan(&host, &site)?;

@@ -39,12 +39,12 @@ use rustix::{
     process::{self, Pid},
 };
 
-pub use self::{clients::Clients, launcher::LONGEST_GUEST_COMMAND, namespaces::are_refused};
+pub use self::{
+    clients::Clients, launcher::LONGEST_GUEST_COMMAND, meter::Meter, namespaces::are_refused, output::Output,
+};
 use self::{
     guests::Guests,
     launcher::{Entry, Launcher},
-    meter::Meter,
-    output::Output,
 };
 use crate::{
     cgroup::{Cell, Dir, Parents},

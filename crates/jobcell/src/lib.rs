@@ -41,9 +41,9 @@ pub use control::{Control, Exec};
 pub use error::Error;
 pub use job::Job;
 pub use jobcell_core::{
-    Bandwidth, Cleanup, CleanupState, CpuSet, Cpus, Device, InvalidSpec, InvalidValue, JobSpec, Network, OnOom, Oom,
-    OomLimit, Outcome, Port, Prepared, Report, Resize, Resource, Rlimit, Rootfs, Signal, Size, Span, Stats, Text,
-    Usage, Volume, VolumeSource, surroundings,
+    Bandwidth, Cleanup, CleanupState, CpuSet, Cpus, Device, Endpoint, Health, InvalidSpec, InvalidValue, JobSpec,
+    Member, MemberName, MemberReport, Network, OnOom, Oom, OomLimit, Outcome, Port, Prepared, Report, Resize, Resource,
+    Restart, Rlimit, Role, Rootfs, Signal, Size, Span, Stats, Text, Usage, Volume, VolumeSource, surroundings,
     verdict::{ENDED_AT_LIMIT, OWN_FAILURE},
 };
 pub use stdio::Stdio;

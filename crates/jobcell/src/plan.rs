@@ -31,12 +31,14 @@ pub enum Owner {
     Wrapper { foreground: bool },
     /// Nobody's: the job goes on when those who watch it die.
     Pool { umask: u32 },
+    /// A steward's, which runs it as a member of a group or as one attempt, in a session of its own.
+    Steward,
 }
 
 impl Owner {
     /// Whether the keeper's memory goes when the job has ended, so that freeing parts of it would only cost time.
     pub fn exits_soon(self) -> bool {
-        !matches!(self, Self::Program { .. })
+        !matches!(self, Self::Program { .. } | Self::Steward)
     }
 }
 
@@ -138,6 +140,8 @@ impl<'a> Order<'a> {
     pub fn wanted(&self) -> Roles {
         let optional = match self.owner {
             Owner::Program { controls: true } | Owner::Pool { .. } => Roles::CPU | Roles::FREEZER,
+            // It must be under each of the cgroups that its steward has made.
+            Owner::Steward => Roles::all(),
             _ if !self.namespaces => Roles::FREEZER,
             _ => Roles::empty(),
         };
@@ -222,7 +226,7 @@ pub fn c_path(path: impl AsRef<OsStr>) -> Result<CString, Error> {
 }
 
 /// A job may widen its affinity, so it is the machine's CPUs that bound how fast it uses up its CPU time.
-fn online_cpus() -> u32 {
+pub fn online_cpus() -> u32 {
     let online = std::fs::read_to_string("/sys/devices/system/cpu/online").unwrap_or_default();
     online.trim().rsplit(['-', ',']).next().and_then(|last| last.parse::<u32>().ok()).map_or(64, |last| last + 1)
 }

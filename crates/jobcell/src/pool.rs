@@ -117,9 +117,11 @@ impl Pool {
     /// Refuses a spec that could not be started here, as far as that can be told in advance.
     pub fn check(&self, spec: &JobSpec) -> Result<(), Error> {
         spec.validate()?;
-        Account::of(spec)?;
-        spec.cpuset.iter().try_for_each(crate::cgroup::check_cpuset)?;
-        crate::confine::check(spec)?;
+        for job in spec.jobs() {
+            Account::of(job)?;
+            job.cpuset.iter().try_for_each(crate::cgroup::check_cpuset)?;
+            crate::confine::check(job)?;
+        }
         needs(spec).try_for_each(|(option, role)| match self.ready.lacking.get(&role.bits()) {
             Some(reason) => Err(Error::Unenforceable { option, reason: reason.clone() }),
             None => Ok(()),

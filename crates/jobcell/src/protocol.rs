@@ -20,7 +20,7 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize};
 
-/// The size of the largest reply.
+/// The size of the largest reply of a keeper.
 pub const PACKET: usize = 8000;
 /// The descriptors that came with a packet.
 pub type Passed = ArrayVec<OwnedFd, 5>;
@@ -95,7 +95,6 @@ impl Request {
 /// A keeper writes it with a borrowed report `R` and text `T`; a client reads it with owned ones.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-#[expect(clippy::large_enum_variant, reason = "a keeper cannot box")]
 pub enum Reply<R = Report, T = String> {
     /// The main process exists. Only an owner is told.
     Started,
@@ -110,6 +109,8 @@ pub enum Reply<R = Report, T = String> {
     Lent(i32),
     /// The report that follows could not be written to its file, with this error number.
     Unsaved(i32),
+    /// The next packet has this many bytes, which is more than [`PACKET`].
+    Long(usize),
     Ended(R),
     /// The command of a [`Request::Exec`] has ended with this status.
     Exited(u8),
@@ -132,6 +133,26 @@ impl<R: Serialize, T: Serialize> Reply<R, T> {
 }
 
 impl Reply {
+    /// Sends one that may be too long for a keeper, as the report of a group is.
+    pub fn send_any(&self, socket: impl AsFd) {
+        let packet = serde_json::to_vec(self).unwrap_or_default();
+        if packet.len() > PACKET {
+            <Reply>::Long(packet.len()).send(&socket);
+        }
+        let _ = rustix::net::send(socket, &packet, SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
+    }
+
+    #[cold]
+    fn receive_long(socket: impl AsFd, size: usize) -> io::Result<Self> {
+        let mut packet = vec![0; size.min(1 << 20)];
+        loop {
+            match rustix::net::recv(&socket, &mut *packet, RecvFlags::empty()) {
+                Err(Errno::INTR | Errno::CONNRESET) => {}
+                received => return serde_json::from_slice(&packet[..received?.0]).map_err(|_| Errno::PIPE),
+            }
+        }
+    }
+
     /// The next reply that this version understands. The end of the connection is `PIPE`.
     pub fn receive(socket: impl AsFd, flags: RecvFlags) -> io::Result<Self> {
         let mut packet = [MaybeUninit::uninit(); PACKET];
@@ -141,11 +162,11 @@ impl Reply {
                 Err(Errno::INTR | Errno::CONNRESET) => {}
                 Err(errno) => return Err(errno),
                 Ok((_, 0)) => return Err(Errno::PIPE),
-                Ok(((packet, _), _)) => {
-                    if let Ok(reply) = serde_json::from_slice(packet) {
-                        return Ok(reply);
-                    }
-                }
+                Ok(((packet, _), _)) => match serde_json::from_slice(packet) {
+                    Ok(Self::Long(size)) => return Self::receive_long(socket, size),
+                    Ok(reply) => return Ok(reply),
+                    Err(_) => {}
+                },
             }
         }
     }

@@ -40,11 +40,10 @@ pub struct Wrapped {
 impl Wrapped {
     /// Ends this process by SIGINT if Ctrl-C has ended the job, since only that makes a shell give up its script.
     pub fn pass_on_interrupt(&self) {
-        let Report { outcome, signal, exit_code, exit_status, .. } = self.report;
-        let was_preparing = (outcome, signal, exit_code) == (Outcome::Canceled, None, None);
+        let Report { outcome, exit_status, .. } = self.report;
         if self.interrupted
             && exit_status == Signal::INT.exit_status()
-            && (outcome == Outcome::Signaled || was_preparing)
+            && matches!(outcome, Outcome::Signaled | Outcome::Canceled)
         {
             raise(Signal::INT);
         }
@@ -66,7 +65,9 @@ pub fn wrap(spec: &JobSpec, report: Option<&Path>, launched: impl FnOnce()) -> R
 fn stand_in(spec: &JobSpec, destination: Option<&mut Destination>, launched: impl FnOnce()) -> Result<Wrapped, Error> {
     let mut order = Order::new(spec, Owner::Wrapper { foreground: false }, Set::default())?;
     let mut terminal = Terminal::find();
-    let foreground = order.namespaces && terminal.as_ref().is_some_and(|terminal| terminal.can_be_lent(&spec.command));
+    let foreground = order.namespaces
+        && !spec.is_supervised()
+        && terminal.as_ref().is_some_and(|terminal| terminal.can_be_lent(&spec.command));
     let job_control = foreground.then_some([Signal::TSTP, Signal::CONT]).into_iter().flatten();
     let handled: Set = STOP_SIGNALS.into_iter().chain(FORWARDED).chain(job_control).map(Signal::number).collect();
     (order.owner, order.signal_mask) = (Owner::Wrapper { foreground }, handled.block());
@@ -96,6 +97,8 @@ fn stand_in(spec: &JobSpec, destination: Option<&mut Destination>, launched: imp
         let _ = poll(&mut ready, None);
         if let Some(arrival) = (!ready[1].revents().is_empty()).then(|| inbox.take()).flatten() {
             interrupted |= arrival.signal == Signal::INT.number() && arrival.from_kernel;
+            // Members and attempts are in sessions of their own, which the terminal's keys do not reach.
+            let arrival = Arrival { from_kernel: arrival.from_kernel && !spec.is_supervised(), ..arrival };
             deliver(arrival, &keeper, terminal.as_ref().filter(|terminal| terminal.is_lent()), spec.sandbox);
         }
         match (keeper.listen(RecvFlags::DONTWAIT), &mut terminal) {

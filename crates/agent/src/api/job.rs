@@ -49,6 +49,9 @@ pub struct Resources {
     pub cpus: f64,
     /// Memory in bytes.
     pub memory_bytes: u64,
+    /// GPUs.
+    #[serde(default)]
+    pub gpus: u64,
 }
 
 impl fmt::Display for Resources {
@@ -57,6 +60,9 @@ impl fmt::Display for Resources {
         write!(f, "{} CPU{plural}", self.cpus)?;
         if self.memory_bytes > 0 {
             write!(f, " and {}", Size::from_bytes(self.memory_bytes))?;
+        }
+        if self.gpus > 0 {
+            write!(f, " and {} GPU{}", self.gpus, if self.gpus == 1 { "" } else { "s" })?;
         }
         Ok(())
     }

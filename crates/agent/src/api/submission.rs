@@ -13,6 +13,7 @@ const LONGEST_ARGUMENT: usize = 128 << 10;
 /// More than the kernel passes to a program under the usual stack limit.
 const MOST_TEXT: usize = 2 << 20;
 const LEAST_LOG_CAP: Size = Size::from_bytes(1024);
+const MOST_AWAITED: usize = 10_000;
 const PLACEHOLDER: &[u8] = b"{}";
 
 /// Queues a job, or an array of jobs. A field has the name of its command-line option.
@@ -43,6 +44,9 @@ pub struct Submission {
     /// Keep at most this much of each output stream, and at least the last half of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log_cap: Option<Size>,
+    /// Jobs that must succeed before it starts. If one fails, it ends as `failed_to_start`.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub after: Vec<JobId>,
     /// Do not start it until it is released.
     pub hold: bool,
     /// The submitter's environment, which `env`, `unset_env` and `clear_env` then change.
@@ -97,12 +101,17 @@ impl Submission {
         let spec = &self.spec;
         spec.validate().map_err(|invalid| Code::Invalid.because(invalid))?;
         require(self.array.is_none() || self.each.is_none(), "--array and --each both make an array: give one")?;
+        require(
+            self.each.is_none() || spec.member.is_empty(),
+            "--each needs a command, which a group lacks: use --array",
+        )?;
         require(self.each.as_ref().is_none_or(|items| !items.is_empty()), "--each has no lines, so nothing would run")?;
         require(
             self.request_cpus.zip(spec.cpus).is_none_or(|(request, limit)| request <= limit)
                 && self.request_memory.zip(spec.memory).is_none_or(|(request, limit)| request <= limit),
             "a request is above its limit: lower the request, or raise --cpus or --memory",
         )?;
+        require(self.after.len() <= MOST_AWAITED, "--after names more than 10000 jobs: wait for an array instead")?;
         require(self.log_cap.is_none_or(|cap| cap >= LEAST_LOG_CAP), "--log-cap is too small: give at least 1K")?;
         require(self.umask.is_none_or(|umask| umask <= 0o777), "umask is at most 511, which is octal 777")?;
         require(

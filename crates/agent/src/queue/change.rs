@@ -110,6 +110,9 @@ impl Queue {
         let (mut changed, key) = (entry.slice.count(), entry.key());
         let mut tell = None;
         match (action, entry.state) {
+            // It has just ended with a job that it was waiting for.
+            (Action::Kill(_), Queued | Held) if self.store.first(entry.slice.into(), Filter::Unfinished)?.is_none() => {
+            }
             (Action::Kill(signal), Queued | Held) => self.end(entry, canceled(signal))?,
             (Action::Hold, Queued) => self.change(&Entry { state: Held, ..entry }, EventKind::Held)?,
             (Action::Release, Held) => self.change(&Entry { state: Queued, ..entry }, EventKind::Released)?,
@@ -146,7 +149,7 @@ impl Queue {
         };
         let demand = demand(&submission, resize);
         if change != Resize::default() {
-            self.check(resized(submission.spec, resize), submission.request_memory)?;
+            self.check(resized(submission.spec, resize), demand)?;
         }
         Ok(Entry { resize, demand, ..entry })
     }
@@ -155,7 +158,9 @@ impl Queue {
         let Entry { slice, uid, priority, attempt, demand, resize, .. } = self.resize(failed.clone(), resize)?;
         self.store.keep_attempt(&failed)?;
         let again = Entry { priority, attempt: attempt + 1, resize, ..Entry::new(slice, uid, State::Queued, demand) };
-        self.change(&again, EventKind::Retried)
+        self.change(&again, EventKind::Retried)?;
+        let after = self.batch(slice.batch)?.submission.map(|submission| submission.after).unwrap_or_default();
+        self.wait_for(slice.batch, &after)
     }
 
     /// Sets aside what a running job is about to be given, until it is settled.

@@ -9,7 +9,7 @@ use std::{
 
 use jiff::Timestamp;
 use jobcell::{
-    CleanupState, Cpus, JobSpec, Outcome, Report, Resize, Text,
+    CleanupState, Cpus, JobSpec, Outcome, Report, Resize, Size, Text,
     pool::{Launch, Logs, Watch},
 };
 use rustix::event::{Timespec, epoll};
@@ -32,9 +32,15 @@ pub fn demand(submission: &Submission, resize: Resize) -> Amount {
         request.into_iter().chain(limit).min()
     }
     let limits = merge(submission.spec.size(), resize);
+    // A group without a limit of its own asks for those of its members together.
+    let members = || submission.spec.member.iter().map(|member| &member.job);
+    let millis = members().flat_map(|job| job.cpus).map(|cpus| u64::from(cpus.millis())).reduce(u64::saturating_add);
+    let bytes = members().flat_map(|job| job.memory).map(Size::bytes).fold(0, u64::saturating_add);
     Amount {
-        millis: within(submission.request_cpus, limits.cpus).unwrap_or(Cpus::ONE).millis().into(),
-        bytes: within(submission.request_memory, limits.memory).unwrap_or_default().bytes(),
+        millis: within(submission.request_cpus, limits.cpus)
+            .map_or(millis.unwrap_or(Cpus::ONE.millis().into()), |cpus| cpus.millis().into()),
+        bytes: within(submission.request_memory, limits.memory).map_or(bytes, Size::bytes),
+        gpus: submission.spec.all_gpus().into(),
     }
 }
 
@@ -113,15 +119,14 @@ impl Queue {
         spec.workdir = spec.workdir.or(default_workdir);
 
         // A job that submits another does not pass its own index on.
-        env.retain(|name, _| spec.inherits(name) && name.0 != "JOBCELL_INDEX");
-        env.append(&mut spec.env);
-        let mut set = |name, value: &dyn ToString| env.insert(Text::new(name), Text::new(value.to_string()));
+        env.retain(|name, _| !["JOBCELL_ID", "JOBCELL_ATTEMPT", "JOBCELL_INDEX"].iter().any(|own| name.0 == *own));
+        spec.inherit(env);
+        let mut set = |name, value: &dyn ToString| spec.env.insert(Text::new(name), Text::new(value.to_string()));
         set("JOBCELL_ID", &batch.label.id(key.uid, Some(entry.slice)));
         set("JOBCELL_ATTEMPT", &key.attempt);
         if batch.label.is_array {
             set("JOBCELL_INDEX", &key.place.1);
         }
-        spec.env = env;
 
         let [stdout, stderr] = [false, true].map(|stderr| self.host.home.output(key, stderr));
         let logs = Logs { stdout, stderr, cap: submission.log_cap };
@@ -203,6 +208,10 @@ impl Queue {
     }
 
     pub(super) fn end(&mut self, entry: Entry, report: Report) -> Result<()> {
+        self.store_end(entry, report).and_then(|ended| self.pass_on(vec![ended]))
+    }
+
+    pub(super) fn store_end(&mut self, entry: Entry, report: Report) -> Result<Entry> {
         let batch = entry.slice.batch;
         if report.outcome == Outcome::Lost || report.cleanup.state == CleanupState::Stuck {
             let id = self.batch(batch).map(|batch| batch.label.id(entry.uid, Some(entry.slice)).to_string());
@@ -215,6 +224,6 @@ impl Queue {
             // It goes only if no job has printed anything.
             let _ = fs::remove_dir(self.host.home.batch(batch));
         }
-        Ok(())
+        Ok(ended)
     }
 }

@@ -14,7 +14,7 @@ use crate::{
 const PAGE_BYTES: usize = 1 << 20;
 
 pub fn resources(amount: Amount) -> Resources {
-    Resources { cpus: amount.millis as f64 / 1000.0, memory_bytes: amount.bytes }
+    Resources { cpus: amount.millis as f64 / 1000.0, memory_bytes: amount.bytes, gpus: amount.gpus }
 }
 
 impl Queue {
@@ -40,16 +40,24 @@ impl Queue {
         Some(match (entry.state, self.scheduler.obstacle(entry.demand), &self.stall) {
             (State::Held, ..) => "it is held until `jobcell release`".into(),
             (State::Queued, Obstacle::Never, _) => {
-                let all = memory(resources(self.scheduler.capacity()));
-                format!("it needs {} of memory, and the agent now has {all} in all", memory(needs))
+                let all = resources(self.scheduler.capacity());
+                match needs.gpus > all.gpus {
+                    true => format!("it needs {} GPUs, and the agent now has {} in all", needs.gpus, all.gpus),
+                    false => {
+                        format!("it needs {} of memory, and the agent now has {} in all", memory(needs), memory(all))
+                    }
+                }
             }
             (State::Queued, ..) if self.draining => "the agent is drained until `jobcell drain --off`".into(),
             (State::Queued, _, Some((why, _))) => why.clone(),
             (State::Queued, Obstacle::Memory, _) => {
                 format!("it needs {} of memory, with {} free", memory(needs), memory(free))
             }
+            (State::Queued, Obstacle::Gpus, _) => {
+                format!("it needs {} of the GPUs, with {} free", needs.gpus, free.gpus)
+            }
             (State::Queued, Obstacle::Cpus, _) => {
-                format!("it needs {}, with {} free", Resources { memory_bytes: 0, ..needs }, free.cpus)
+                format!("it needs {}, with {} free", Resources { memory_bytes: 0, gpus: 0, ..needs }, free.cpus)
             }
             (State::Queued, ..) if self.running.len() >= self.host.most_running => {
                 "the agent has no descriptor for another job: raise its hard limit, `ulimit -Hn`".into()
@@ -75,7 +83,10 @@ impl Queue {
             submitted_at: batch.submitted,
             started_at: entry.started,
             ended_at: entry.ended,
-            waiting: self.why_waiting(&entry),
+            waiting: match self.awaited_by(&entry)? {
+                Some(id) => Some(format!("it waits for job {id} to succeed")),
+                None => self.why_waiting(&entry),
+            },
             report: entry.report,
             spec: None,
             stats: None,

@@ -47,7 +47,7 @@ impl Queue {
         let mut cancels = Vec::new();
         for entry in self.store.entries(Scope::ALL, Filter::Unfinished, false, u32::MAX)? {
             if entry.state == State::Queued {
-                self.scheduler.enqueue(entry.waiting());
+                self.enqueue(&entry)?;
             } else if entry.state.is_active() {
                 cancels.extend(entry.signal.map(|signal| (entry.key(), signal)));
                 self.adopt(entry, same_epoch)?;

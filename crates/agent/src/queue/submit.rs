@@ -12,6 +12,7 @@ use super::{
 use crate::{
     api::{Code, Indexes, Problem, State, Submission, Submitted},
     place::Slice,
+    scheduler::Amount,
     store::{Batch, Entry, Label, Result},
 };
 
@@ -36,9 +37,14 @@ fn check_rights(caller: &Caller, spec: &JobSpec) -> Result<(), Problem> {
 
 impl Queue {
     /// Refuses limits that this agent cannot give.
-    pub(super) fn check(&self, mut spec: JobSpec, request: Option<Size>) -> Result<(), Problem> {
+    pub(super) fn check(&self, mut spec: JobSpec, demand: Amount) -> Result<(), Problem> {
+        if demand.gpus > self.host.capacity.gpus {
+            let (asked, all) = (demand.gpus, self.host.capacity.gpus);
+            return Err(Code::Conflict
+                .because(format_args!("the job asks for {asked} GPUs, and the agent has {all}: ask for fewer")));
+        }
         let capacity = Size::from_bytes(self.host.capacity.bytes);
-        if let Some(memory) = spec.memory.or(request).filter(|memory| *memory > capacity) {
+        if let Some(memory) = spec.memory.or(Some(Size::from_bytes(demand.bytes))).filter(|memory| *memory > capacity) {
             return Err(Code::Conflict.because(format_args!(
                 "the job asks for {memory} of memory, and the agent has {capacity} for all jobs: ask for less"
             )));
@@ -49,7 +55,7 @@ impl Queue {
 
     /// Takes a submission that has been validated.
     pub fn submit(&mut self, caller: &Caller, mut submission: Submission) -> Result<Submitted> {
-        check_rights(caller, &submission.spec)?;
+        submission.spec.jobs().try_for_each(|job| check_rights(caller, job))?;
         let array = submission.indexes();
         let items = submission.each.as_mut().map(mem::take).unwrap_or_default();
         let (environment, token) = (mem::take(&mut submission.inherit), submission.token.take());
@@ -71,6 +77,9 @@ impl Queue {
         if let Some(number) = earlier {
             let Batch { label, submission: earlier, .. } = self.batch(number)?;
             let id = label.id(caller.uid, None);
+            // What it once waited for may have been removed since.
+            let own = || earlier.as_ref().map(|earlier| earlier.after.clone()).unwrap_or_default();
+            submission.after = self.pin(caller, &submission.after).unwrap_or_else(|_| own());
             let earlier = earlier.map(|earlier| Submission { umask: submission.umask, ..earlier });
             if earlier != Some(submission) || !self.store.has_items(number, &items)? {
                 return Err(Code::Conflict
@@ -82,7 +91,9 @@ impl Queue {
             return Ok(Submitted { id, array, created: false, notices });
         }
 
-        self.check(submission.spec.clone(), submission.request_memory)?;
+        self.check(submission.spec.clone(), demand)?;
+        let after = self.pin(caller, &submission.after)?;
+        submission.after.clone_from(&after);
         let texts = items.iter().chain(environment.keys()).chain(environment.values()).chain(&submission.spec.command);
         if !self.has_room(texts.map(|text| text.as_bytes().len() as u64 + 4).sum())? {
             let fix = "free some of it, for instance with `jobcell gc --older-than 7d`";
@@ -111,6 +122,7 @@ impl Queue {
         if state == State::Queued {
             self.scheduler.enqueue(entry.waiting());
         }
+        self.wait_for(number, &after)?;
         Ok(Submitted { id: batch.label.id(caller.uid, None), array, created: true, notices })
     }
 }

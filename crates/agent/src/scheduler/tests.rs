@@ -4,11 +4,11 @@ use proptest::prelude::*;
 
 use super::*;
 
-const CAPACITY: Amount = Amount { millis: 4000, bytes: 8 };
+const CAPACITY: Amount = Amount { millis: 4000, bytes: 8, gpus: 0 };
 
 fn jobs(uid: u32, batch: i64, count: u32, cpus: u64, bytes: u64) -> Waiting {
     let slice = Slice { batch, first: 1, last: count };
-    Waiting { uid, priority: 0, slice, demand: Amount { millis: cpus * 1000, bytes } }
+    Waiting { uid, priority: 0, slice, demand: Amount { millis: cpus * 1000, bytes, gpus: 0 } }
 }
 
 fn start_all(scheduler: &mut Scheduler) -> Vec<(Place, Grant)> {

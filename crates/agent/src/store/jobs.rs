@@ -55,7 +55,7 @@ impl Entry {
             state: row.get::<_, Word<_>>(4)?.0,
             priority: row.get(5)?,
             attempt: row.get(6)?,
-            demand: Amount { millis: row.get(7)?, bytes: row.get(8)? },
+            demand: Amount { millis: row.get(7)?, bytes: row.get(8)?, gpus: row.get(15)? },
             resize: row.get::<_, Json<_>>(9)?.0.unwrap_or_default(),
             signal: row.get::<_, Option<i32>>(10)?.and_then(Signal::new),
             started: time(11)?,
@@ -150,8 +150,9 @@ impl Store {
             ended.map(Time),
             Json(report.as_ref()),
             report.as_ref().is_some_and(|report| !report.success()),
+            demand.gpus,
         );
-        self.run("REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row).map(drop)
+        self.run("REPLACE INTO jobs VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", row).map(drop)
     }
 
     /// Gives rows of their own to the jobs that share one with `slice`.

@@ -16,6 +16,8 @@ const RECONCILE: &str = "
     DELETE FROM batches WHERE jobs = 0;
     DELETE FROM environments WHERE batch NOT IN (SELECT number FROM batches);
     DELETE FROM items WHERE batch NOT IN (SELECT number FROM batches);
+    DELETE FROM waits WHERE NOT EXISTS (SELECT * FROM jobs WHERE jobs.batch = awaited AND state != 'ended'
+        AND jobs.first <= waits.last AND jobs.last >= waits.first);
     DELETE FROM settings WHERE name = 'epoch';
     UPDATE consumers SET seq = min(seq, (SELECT ifnull(max(seq), 0) FROM events))";
 
@@ -50,7 +52,8 @@ impl Store {
                 // Lets SQLite read a file that is shorter than its header says.
                 && old.execute_batch("PRAGMA writable_schema = ON").is_ok()
             {
-                for table in ["settings", "batches", "environments", "items", "jobs", "attempts", "events", "consumers"]
+                for table in
+                    ["settings", "batches", "environments", "items", "jobs", "waits", "attempts", "events", "consumers"]
                 {
                     let _unreadable = copy(&old, new, table);
                 }

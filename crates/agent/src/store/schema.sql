@@ -45,11 +45,22 @@ CREATE TABLE jobs (
     ended INTEGER,
     report_json TEXT,
     failed INTEGER NOT NULL,
+    gpus INTEGER NOT NULL DEFAULT 0,
     PRIMARY KEY (batch, last),
     CHECK (0 <= first AND first <= last AND last < 1000000000)
 ) STRICT, WITHOUT ROWID;
 CREATE INDEX unfinished ON jobs (batch, last) WHERE state != 'ended';
 CREATE INDEX failures ON jobs (batch, last, first, uid) WHERE failed;
+
+-- The jobs of --after that have not ended. No job of `batch` starts while it has a row here.
+CREATE TABLE waits (
+    batch INTEGER NOT NULL,
+    awaited INTEGER NOT NULL,
+    first INTEGER NOT NULL,
+    last INTEGER NOT NULL,
+    PRIMARY KEY (batch, awaited, first, last)
+) STRICT, WITHOUT ROWID;
+CREATE INDEX awaited ON waits (awaited);
 
 -- The attempts that were retried.
 CREATE TABLE attempts (

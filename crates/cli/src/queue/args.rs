@@ -140,6 +140,9 @@ pub enum Command {
     },
     /// Run the agent in the foreground; other commands start one when there is none
     Agent(jobcell_agent::Options),
+    /// Run the task files of Apache Mesos
+    #[command(subcommand)]
+    Mesos(crate::mesos::Mesos),
     /// Print the schema of a job file, of a report or of the HTTP API
     Schema {
         /// Which one
@@ -211,6 +214,9 @@ pub struct Submit {
     /// Wait, and exit as the job did, or with 1 if any of several failed
     #[arg(long)]
     pub wait: bool,
+    /// Start it only once these jobs or arrays have succeeded
+    #[arg(long, value_name = "ID[,ID...]", value_delimiter = ',')]
+    pub after: Vec<JobId>,
     /// Do not start it until it is released
     #[arg(long)]
     pub hold: bool,

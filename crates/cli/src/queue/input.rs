@@ -11,7 +11,7 @@ use std::{
 use jobcell::{Size, Text};
 use jobcell_agent::api::{Code, Operation, Problem, Submission};
 
-fn invalid(path: &Path, why: impl std::fmt::Display) -> Problem {
+pub fn invalid(path: &Path, why: impl std::fmt::Display) -> Problem {
     let name = if path == "-" { "standard input".as_ref() } else { path };
     Code::Invalid.because(format_args!("{}: {why}", name.display()))
 }
@@ -50,9 +50,13 @@ pub fn lines(path: &Path, null: bool) -> Result<Vec<Text>, Problem> {
     Ok(lines.map(|line| Text::new(OsStr::from_bytes(line))).collect())
 }
 
+pub fn text(path: &Path) -> Result<String, Problem> {
+    String::from_utf8(read(path)?).map_err(|_| invalid(path, "it is not UTF-8: save it as that"))
+}
+
 /// The job of `--file`. A JSON object begins with a brace, which no TOML file does.
 pub fn job(path: &Path) -> Result<Submission, Problem> {
-    let text = String::from_utf8(read(path)?).map_err(|_| invalid(path, "it is not UTF-8: save it as that"))?;
+    let text = text(path)?;
     if text.trim_start().starts_with('{') || path.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")) {
         return serde_json::from_str(&text).map_err(|error| invalid(path, error));
     }

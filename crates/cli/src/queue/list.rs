@@ -169,6 +169,8 @@ impl Session {
             self.field("CPU time", stats.usage.cpu_seconds.map(|seconds| format!("{seconds:.2}s")))?;
             self.field("memory", stats.memory_bytes.map(Size::from_bytes))?;
             self.field("processes", stats.pids)?;
+            self.field("health", stats.healthy.map(|healthy| if healthy { "passing" } else { "failing" }))?;
+            self.field("restarts", (stats.restarts > 0).then_some(stats.restarts))?;
         }
         if let Some(report) = job.report.as_ref().filter(|report| report.usage != Default::default()) {
             writeln!(self.out, "\n{}", jobcell_cli::show::stats(report).to_string().trim_end())?;

@@ -4,8 +4,10 @@
 mod args;
 mod events;
 mod exec;
+mod file;
 mod input;
 mod list;
+mod mesos;
 mod submit;
 mod wait;
 
@@ -158,7 +160,7 @@ impl Session {
                 writeln!(self.out, "{schema:#}")?;
                 Ok(0)
             }
-            Command::Run(_) | Command::Doctor(_) => {
+            Command::Run(_) | Command::Mesos(_) | Command::Doctor(_) => {
                 Err(Code::Invalid.because("this command belongs to `jobcell`: run that, not `jobcell-queue`").into())
             }
             Command::Agent(options) => Ok(jobcell_agent::run(Home::find()?, options, &program()?).map(|()| 0)?),
@@ -184,6 +186,11 @@ fn program() -> Result<PathBuf, Problem> {
 }
 
 fn run(command: Command) -> Result {
+    let command = match command {
+        Command::Run(run) => return Ok(file::run(*run)?),
+        Command::Mesos(mesos::Mesos::Execute(execute)) => return execute.run(),
+        command => command,
+    };
     let client = Client::new(Home::find()?, program()?, |line| say(line))?;
     let mut session = Session { client, out: BufWriter::with_capacity(64 << 10, io::stdout().lock()) };
     let status = session.run(command)?;

@@ -29,6 +29,7 @@ fn submission(args: Submit) -> Result<Submission, Problem> {
         (job.array, job.each) = (args.array, args.each.map(|path| input::lines(&path, args.null)).transpose()?);
     }
     job.id = args.id.or(job.id);
+    job.after.extend(args.after);
     job.hold |= args.hold;
     job.priority = args.priority.unwrap_or(job.priority);
     job.request_cpus = args.request_cpus.or(job.request_cpus);

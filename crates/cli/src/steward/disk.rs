@@ -51,9 +51,8 @@ fn conclude(task: &mut Task, report: &mut Report) {
     let peak = watch.count(&[]).max(*peak);
     report.usage.disk_peak_bytes = Some(peak);
     if peak > size.bytes() && task.post.was_ended_by_warden(report) {
-        let rest = report.message.split_once("; ").map(|(_, rest)| format!("; {rest}")).unwrap_or_default();
         let peak = Size::from_bytes(peak);
-        report.message = format!("disk exceeded: the job took {peak}, more than its {size} limit{rest}");
+        report.reword(format_args!("disk exceeded: the job took {peak}, more than its {size} limit"));
         (report.outcome, report.exit_status) = (Outcome::DiskExceeded, ENDED_AT_LIMIT);
     }
 }

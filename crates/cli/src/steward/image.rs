@@ -18,6 +18,11 @@ pub const STEP: Step =
     Step { prepare, undo: |record| Store::new(record.home.images()).release(&record.id), ..Step::NOTHING };
 
 fn prepare(task: &mut Task) -> Result<(), Halt> {
+    enter(task, task.post.spec().has_scratch())
+}
+
+/// Puts the task's job into its image, and into the image's directory unless it `starts_in_scratch`.
+pub fn enter(task: &mut Task, starts_in_scratch: bool) -> Result<(), Halt> {
     let Some(source) = task.spec.image.take() else { return Ok(()) };
     let pull = mem::take(&mut task.spec.pull);
     let image = match Store::new(task.record.home.images()).cached(&source, pull, &task.record.id)? {
@@ -33,11 +38,13 @@ fn prepare(task: &mut Task) -> Result<(), Halt> {
     }
     // The host's names for the user mean nothing inside.
     spec.unset_env.extend(["USER", "LOGNAME"].map(Text::new));
-    if !task.post.spec().has_scratch() {
+    if !starts_in_scratch {
         let start = Path::new("/").join(image.workdir.as_deref().unwrap_or_default());
         spec.workdir = Some(Text::new(spec.workdir.as_ref().map_or(start.clone(), |workdir| start.join(workdir))));
     }
-    choose_command(spec, &image)?;
+    if spec.member.is_empty() {
+        choose_command(spec, &image)?;
+    }
     spec.prepared.layers = image.layers;
     Ok(())
 }

@@ -12,6 +12,7 @@ mod errand;
 mod home;
 mod image;
 mod inputs;
+mod members;
 mod outputs;
 mod record;
 mod scratch;
@@ -33,7 +34,8 @@ use jobcell_stage::{Rights, Settings, image::Store};
 use self::{home::Home, record::Record};
 
 /// Prepared from first to last; concluded and undone from last to first.
-const STEPS: &[Step] = &[image::STEP, scratch::MAKE, inputs::STEP, scratch::ENTER, outputs::STEP, disk::STEP];
+const STEPS: &[Step] =
+    &[image::STEP, scratch::MAKE, inputs::STEP, scratch::ENTER, members::STEP, outputs::STEP, disk::STEP];
 
 /// One thing that a job may need.
 struct Step {

@@ -1,6 +1,9 @@
 //! `--scratch`.
 
-use std::{fs, io, mem, path::PathBuf};
+use std::{
+    fs, io, mem,
+    path::{Path, PathBuf},
+};
 
 use jobcell::{NOBODY, Text, Volume};
 use jobcell_stage::{Context, tree};
@@ -8,7 +11,7 @@ use jobcell_stage::{Context, tree};
 use crate::{Halt, Step, Task, outputs, record::Record};
 
 /// Where a job in a sandbox, or with a root of its own, finds its scratch and its `TMPDIR`.
-const WORK: &str = "/scratch";
+pub const WORK: &str = "/scratch";
 const TMP: &str = "/tmp";
 
 /// Makes the scratch.
@@ -16,16 +19,21 @@ pub const MAKE: Step = Step { prepare: make, undo, ..Step::NOTHING };
 /// Starts the job in it, once the inputs are there.
 pub const ENTER: Step = Step { prepare: enter, ..Step::NOTHING };
 
+/// Where the changes to images go.
+pub fn changes(record: &Record) -> PathBuf {
+    record.scratch().top().join("changes")
+}
+
 fn make(task: &mut Task) -> Result<(), Halt> {
     let (scratch, asked) = (task.record.scratch(), task.post.spec());
-    if asked.starts_elsewhere() {
+    let has_image = asked.jobs().any(|job| job.image.is_some());
+    if asked.has_scratch() || has_image {
         scratch.make()?;
         asked.disk.iter().try_for_each(|limit| scratch.set_quota(limit.bytes()))?;
     }
-    if asked.image.is_some() {
-        let changes = scratch.top().join("changes");
-        tree::make_private(&changes)?;
-        task.spec.prepared.changes = Some(changes);
+    if has_image {
+        tree::make_private(&changes(task.record))?;
+        task.spec.prepared.changes = asked.image.as_ref().map(|_| changes(task.record));
     }
     if asked.has_scratch() {
         scratch.furnish(&task.rights)?;
@@ -42,9 +50,14 @@ fn enter(task: &mut Task) -> Result<(), Halt> {
     let (scratch, spec) = (task.record.scratch(), &mut task.spec);
     let (mut work, mut tmp) = (scratch.work(), scratch.tmp());
     let workdir = spec.workdir.take().map(|workdir| PathBuf::from(workdir.0)).unwrap_or_default();
-    if workdir.is_relative() {
-        let make = || fs::create_dir_all(work.join(&workdir));
-        task.rights.run(make).context(|| format!("cannot make {} in the scratch", Text::new(&workdir)))?;
+    let members = spec.member.iter().filter_map(|member| match (&member.job.workdir, &member.job.image) {
+        (Some(own), None) => Some(workdir.join(own)),
+        (Some(own), Some(_)) => Path::new(own).strip_prefix(WORK).ok().map(PathBuf::from),
+        (None, _) => None,
+    });
+    for directory in members.chain([workdir.clone()]).filter(|directory| directory.is_relative()) {
+        let make = || fs::create_dir_all(work.join(&directory));
+        task.rights.run(make).context(|| format!("cannot make {} in the scratch", Text::new(&directory)))?;
     }
     let is_demoted = spec.sandbox && spec.user.is_none() && task.rights.uid() == 0;
     if let Some((uid, gid)) = task.runs_as.or(is_demoted.then_some((NOBODY, NOBODY))) {

@@ -1,5 +1,6 @@
 //! Tables and properties of the values, the spec, the lifecycle and the verdict.
 
+mod group;
 mod lifecycle;
 mod spec;
 mod usage;

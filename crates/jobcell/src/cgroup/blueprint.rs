@@ -32,8 +32,12 @@ pub struct Blueprint {
     pub lodged: bool,
 }
 
-/// Each option that needs a cgroup, with the role that it needs, if the spec has it.
+/// Each option that needs a cgroup, with the role that it needs, if the spec or one of its members has it.
 pub fn needs(spec: &JobSpec) -> impl Iterator<Item = (&'static str, Roles)> {
+    spec.jobs().flat_map(own_needs)
+}
+
+fn own_needs(spec: &JobSpec) -> impl Iterator<Item = (&'static str, Roles)> {
     // Anyone else's are denied by mounts.
     let by_root = |asked: bool| asked && rustix::process::geteuid().is_root();
     [

@@ -12,7 +12,7 @@ use rustix::{
     io::{self, Errno},
 };
 
-use super::{Blueprint, Dir, LEAF, Parents, Place, Roles, Version, inherit_cpuset, lodge, tree};
+use super::{Blueprint, Dir, LEAF, Parents, Place, Roles, Site, Version, enable, inherit_cpuset, lodge, tree};
 use crate::{
     confine::Part,
     failure::{Failure, Step, at},
@@ -64,6 +64,19 @@ impl<'a> Cell<'a> {
 
     pub(super) fn group(&self, role: Roles) -> Option<&Group<'a>> {
         self.groups.iter().find(|group| group.place.roles.contains(role))
+    }
+
+    /// Makes the cgroups a site for other jobs, which then share their limits. This is no keeper's work: it allocates.
+    pub fn open_up(&self) -> io::Result<Site> {
+        let mut site = Site::default();
+        for Group { place, dir, .. } in &self.groups {
+            if place.version == Version::V2 {
+                enable(dir, place.roles)?;
+            }
+            site.places.push(Place { path: place.path.join(&self.blueprint.name), pin: false, ..**place });
+            site.parents.push(dir.child(c".")?);
+        }
+        Ok(site)
     }
 
     /// Suspends or resumes the job's processes.

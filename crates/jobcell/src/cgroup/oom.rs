@@ -135,6 +135,15 @@ impl OomWatch {
         }
     }
 
+    /// Whether memory has ever run out at the cell's own limit, whoever was killed for it.
+    pub fn has_reached_own_limit(&mut self, cell: &Cell) -> bool {
+        match (&mut self.source, cell.group(Roles::MEMORY)) {
+            (Source::V1 { own: Some(own), parent, .. }, _) => own.count() > parent.as_mut().map_or(0, Events::count),
+            (Source::V2 { .. }, Some(group)) => group.dir.fields("memory.events.local", ["oom"])[0] > Some(0),
+            _ => false,
+        }
+    }
+
     /// Reads the counters. `goes_on` says that this is not the last time.
     pub fn read(&mut self, cell: &Cell, goes_on: bool) -> Oom {
         let (kills, limit) = match (&mut self.source, cell.group(Roles::MEMORY)) {

@@ -106,6 +106,12 @@ impl Site {
         Ok(own)
     }
 
+    /// The same places, for one job.
+    pub fn share(&self) -> rustix::io::Result<Self> {
+        let parents = self.parents.iter().map(|dir| dir.child(c".")).collect::<Result<_, _>>()?;
+        Ok(Self { places: self.places.clone(), parents, ..Self::default() })
+    }
+
     pub fn roles(&self) -> Roles {
         self.places.iter().map(|place| place.roles).collect()
     }

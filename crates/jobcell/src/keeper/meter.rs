@@ -110,7 +110,7 @@ impl Meter {
     }
 
     /// The memory that is needed now, and what the cgroups have counted so far.
-    fn usage(&mut self, cell: &Cell, now: Duration, evidence: PeakEvidence) -> (Option<u64>, Usage) {
+    pub fn usage(&mut self, cell: &Cell, now: Duration, evidence: PeakEvidence) -> (Option<u64>, Usage) {
         let memory = cell.memory().inspect(|sample| self.peak.observe(*sample));
         let mut usage = Usage::default();
         usage.wall_seconds = Some(self.main_ended.unwrap_or(now).as_secs_f64());

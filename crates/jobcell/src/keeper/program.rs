@@ -77,7 +77,7 @@ impl Program<'_> {
             // Rust programs ignore it, and their children should not.
             Owner::Program { .. } => _ = signals::set_ignored(Signal::PIPE.number(), false),
             Owner::Pool { umask } => _ = process::umask(Mode::from_raw_mode(umask & 0o777)),
-            Owner::Wrapper { .. } => {}
+            Owner::Wrapper { .. } | Owner::Steward => {}
         }
         if self.ignores_children {
             signals::set_ignored(Signal::CHLD.number(), true);
@@ -97,7 +97,7 @@ impl Program<'_> {
                 unsafe { jobcell_sys::install(fd, stream)? };
             }
         }
-        if self.guest.is_some() || matches!(self.plan.owner, Owner::Pool { .. }) {
+        if self.guest.is_some() || matches!(self.plan.owner, Owner::Pool { .. } | Owner::Steward) {
             process::setsid()?;
         }
         if self.guest == Some(true) { process::ioctl_tiocsctty(rustix::stdio::stdin()) } else { Ok(()) }

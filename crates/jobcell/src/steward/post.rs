@@ -1,5 +1,11 @@
 //! A steward's dealings with the job's clients and with its keeper.
 
+mod attempt;
+mod crew;
+mod frame;
+mod network;
+mod probe;
+
 use std::{
     collections::VecDeque,
     os::fd::{AsFd, BorrowedFd, OwnedFd, RawFd},
@@ -19,6 +25,7 @@ use rustix::{
 use super::commission::{Commission, inherit};
 use crate::{
     Command, Error,
+    cgroup::Grounds,
     job::{Fittings, Keeper},
     keeper::{Clients, STOP_SIGNALS},
     plan::{Order, Owner},
@@ -70,6 +77,8 @@ pub struct Post {
     canceled: bool,
     /// The connection to a keeper that has reported, but may still be trying to clean up.
     keeper: Option<Keeper>,
+    /// Where cgroups of our own are left, to be removed once that keeper has gone.
+    grounds: Option<Grounds>,
     /// The report, for clients that come after it.
     farewell: Option<Reply>,
 }
@@ -97,6 +106,7 @@ impl Post {
             phase: Phase::Preparing,
             canceled: false,
             keeper: None,
+            grounds: None,
             farewell: None,
         })
     }
@@ -125,10 +135,15 @@ impl Post {
     }
 
     /// Waits for the next call, for `also` to be readable, or for the timeout.
-    fn listen(&mut self, also: Option<BorrowedFd>, timeout: Option<Duration>) -> Option<Call> {
+    fn listen<'a>(
+        &mut self,
+        also: impl IntoIterator<Item = BorrowedFd<'a>>,
+        timeout: Option<Duration>,
+    ) -> Option<Call> {
         let talking: Vec<_> = self.clients.talking().collect();
         let fds = talking.iter().map(|(_, fd)| *fd).chain([self.signals.as_fd()]).chain(self.clients.listener());
-        let mut fds: Vec<_> = fds.chain(also).map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        let mut fds: Vec<_> = fds.map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)).collect();
+        fds.extend(also.into_iter().map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN)));
         let _ = poll(&mut fds, timeout.and_then(|timeout| timeout.try_into().ok()).as_ref());
         let ready = talking.iter().zip(&fds).find(|(_, fd)| !fd.revents().is_empty());
         let received = ready.map(|((index, client), _)| (*index, Request::receive(client)));
@@ -149,7 +164,7 @@ impl Post {
     }
 
     fn answer(&self, index: usize, reply: &Reply) {
-        self.clients.get(index).into_iter().for_each(|client| reply.send(client));
+        self.clients.get(index).into_iter().for_each(|client| reply.send_any(client));
     }
 
     fn refuse(&self, index: usize, why: &str) {
@@ -196,6 +211,9 @@ impl Post {
             if let Err(canceled) = self.serve(call) {
                 return Ok(Err(canceled));
             }
+        }
+        if spec.is_supervised() {
+            return self.supervise(spec, warden).map(Ok);
         }
         let mut keeper = self.launch(spec)?;
         self.phase = Phase::Running;
@@ -284,10 +302,11 @@ impl Post {
             self.clients.tell_all(&<Reply>::Unsaved(errno.raw_os_error()));
         }
         let mut keeper = self.keeper.take();
-        self.clients.tell_all(&ended);
+        (0..).map_while(|index| self.clients.get(index)).for_each(|client| ended.send_any(client));
         self.farewell = Some(ended);
         loop {
             keeper.take_if(|it| Reply::receive(&it.socket, RecvFlags::DONTWAIT).is_err_and(|it| it != Errno::AGAIN));
+            self.grounds.take_if(|_| keeper.is_none()).iter().for_each(Grounds::sweep);
             if keeper.is_none() && unsaved.is_none() {
                 return;
             }
@@ -310,6 +329,7 @@ fn shorten(report: &mut Report) {
         }
     };
     cut(&mut report.message, 1200);
+    report.members.iter_mut().for_each(|member| cut(&mut member.report.message, 400));
     report.cleanup.left.truncate(8);
     report.cleanup.left.iter_mut().for_each(|left| cut(left, 200));
 }

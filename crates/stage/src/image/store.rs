@@ -150,7 +150,11 @@ impl Store {
         let holds = self.part("holds")?;
         let lock = File::open(&holds)?;
         lock.lock_shared()?;
-        fs::write(holds.join(holder), layers.iter().map(|id| format!("{}\n", id.hex())).collect::<String>())
+        let mut file = File::options().create(true).append(true).open(holds.join(holder))?;
+        io::Write::write_all(
+            &mut file,
+            layers.iter().map(|id| format!("{}\n", id.hex())).collect::<String>().as_bytes(),
+        )
     }
 
     /// Ends a job's hold on its layers, and removes what killed pulls have left. This can be repeated.
