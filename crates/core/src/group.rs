@@ -116,6 +116,10 @@ impl Member {
     }
 }
 
+macro_rules! copy {
+    ($from:ident => $to:ident: $($field:ident),*) => { $($to.$field.clone_from(&$from.$field);)* };
+}
+
 impl JobSpec {
     /// Whether the job is a group, or is checked or restarted.
     pub fn is_supervised(&self) -> bool {
@@ -145,34 +149,35 @@ impl JobSpec {
 
     /// What each member runs, with all that it has from this spec. A job that is no group is its own one member.
     pub fn members(&self) -> Vec<Member> {
-        let whole = |member: &Member| Member { job: self.of_member(&member.job), ..member.clone() };
-        let Self { command, health, restart, restart_delay, read_bps, write_bps, gpus, .. } = self.clone();
-        let alone = Self { command, health, restart, restart_delay, read_bps, write_bps, gpus, ..self.shared() };
-        match self.member.as_slice() {
-            [] => vec![Member::new(MemberName::job(), alone)],
-            members => members.iter().map(whole).collect(),
+        if self.member.is_empty() {
+            let mut job = self.shared();
+            copy!(self => job: command, health, restart, restart_delay, read_bps, write_bps, gpus);
+            return vec![Member::new(MemberName::job(), job)];
         }
+        self.member.iter().map(|member| Member { job: self.of_member(&member.job), ..member.clone() }).collect()
     }
 
     /// Without all that holds for the members together, or that each has of its own.
     fn shared(&self) -> Self {
-        let Self { rlimit, grace, on_oom, user, env, unset_env, clear_env, workdir, no_namespaces, .. } = self.clone();
-        let Self { sandbox, unix_sockets, called_from, rootfs, volume, network, device, prepared, .. } = self.clone();
-        let process = Self { rlimit, grace, on_oom, user, env, unset_env, clear_env, workdir, ..Self::default() };
-        Self { no_namespaces, sandbox, unix_sockets, called_from, rootfs, volume, network, device, prepared, ..process }
+        let mut job = Self::default();
+        copy!(self => job: rlimit, grace, on_oom, user, env, unset_env, clear_env, workdir, no_namespaces);
+        copy!(self => job: sandbox, unix_sockets, called_from, rootfs, volume, network, device, prepared);
+        job
     }
 
     fn of_member(&self, own: &Self) -> Self {
-        let (mut job, own) = (self.shared(), own.clone());
-        let has_own_root = own.has_own_root() || own.image.is_some();
-        job.workdir = match (job.workdir.filter(|_| !has_own_root), own.workdir) {
+        let mut job = self.shared();
+        copy!(own => job: command, memory, swap, cpus, cpu_weight, cpuset, pids, read_bps, write_bps, gpus);
+        copy!(own => job: timeout, cpu_time, image, pull, entrypoint, health, restart, restart_delay);
+        let own = own.clone();
+        if own.has_own_root() || own.image.is_some() {
+            (job.rootfs, job.user, job.workdir) = (None, None, None);
+            (job.prepared.layers, job.prepared.changes) = (own.prepared.layers, own.prepared.changes);
+        }
+        job.workdir = match (job.workdir, own.workdir) {
             (Some(shared), Some(own)) => Some(Text::new(Path::new(&shared.0).join(own))),
             (shared, own) => own.or(shared),
         };
-        if has_own_root {
-            (job.rootfs, job.user, job.prepared.layers) = (None, None, own.prepared.layers);
-            job.prepared.changes = own.prepared.changes;
-        }
         job.prepared.volumes.retain(|shared| own.prepared.volumes.iter().all(|it| it.target != shared.target));
         job.prepared.volumes.extend(own.prepared.volumes);
         job.rlimit.retain(|shared| own.rlimit.iter().all(|it| it.resource != shared.resource));
@@ -180,26 +185,13 @@ impl JobSpec {
         job.env.retain(|name, _| !own.clear_env && !own.unset_env.contains(name));
         job.env.extend(own.env);
         job.unset_env.extend(own.unset_env);
+        job.clear_env |= own.clear_env;
         job.volume.extend(own.volume);
-        let Self { command, memory, swap, cpus, cpu_weight, cpuset, pids, read_bps, write_bps, .. } = own;
-        let limited = Self { command, memory, swap, cpus, cpu_weight, cpuset, pids, read_bps, write_bps, ..job };
-        let Self { timeout, cpu_time, image, pull, entrypoint, health, restart, restart_delay, gpus, .. } = own;
-        Self {
-            grace: own.grace.or(limited.grace),
-            on_oom: if own.on_oom == OnOom::Continue { own.on_oom } else { limited.on_oom },
-            user: own.user.or(limited.user),
-            clear_env: own.clear_env || limited.clear_env,
-            timeout,
-            cpu_time,
-            image,
-            pull,
-            entrypoint,
-            health,
-            restart,
-            restart_delay,
-            gpus,
-            ..limited
+        (job.grace, job.user) = (own.grace.or(job.grace), own.user.or(job.user));
+        if own.on_oom == OnOom::Continue {
+            job.on_oom = own.on_oom;
         }
+        job
     }
 
     pub(crate) fn validate_supervision(&self) -> Result<(), InvalidSpec> {

@@ -81,6 +81,9 @@ pub struct Job {
     pub uid: u32,
     /// The program and its arguments.
     pub command: Vec<Text>,
+    /// The names of its members, if it is a group, which has no command.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<jobcell::MemberName>,
     /// Its place among its user's jobs: higher goes first.
     pub priority: i32,
     /// What is set aside for each job while it runs.

@@ -77,6 +77,7 @@ impl Queue {
             state: entry.state,
             uid: entry.uid,
             command: submission.map(|submission| submission.command_for(item.as_ref())).unwrap_or_default(),
+            members: submission.iter().flat_map(|it| &it.spec.member).map(|member| member.name.clone()).collect(),
             priority: entry.priority,
             request: resources(entry.demand),
             attempt: entry.attempt,

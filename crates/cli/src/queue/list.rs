@@ -20,6 +20,12 @@ pub fn jobs(count: u64) -> String {
     format!("{count} job{}", if count == 1 { "" } else { "s" })
 }
 
+/// What a job runs: its command, or the names of its members.
+fn work(job: &Job) -> String {
+    let names: Vec<_> = job.members.iter().map(|name| name.as_str()).collect();
+    if names.is_empty() { command_line(&job.command) } else { format!("(group of {})", names.join(", ")) }
+}
+
 /// A command on one line, quoted where a shell would need it.
 pub fn command_line(command: &[Text]) -> String {
     let quote = |argument: &Text| {
@@ -80,7 +86,7 @@ impl Table {
             job.request.cpus.to_string(),
             or_dash(Some(Size::from_bytes(job.request.memory_bytes)).filter(|memory| memory.bytes() > 0)),
             or_dash(run_time(job)),
-            command_line(&job.command),
+            work(job),
         ]
     }
 
@@ -153,7 +159,7 @@ impl Session {
         self.field("jobs", job.tally)?;
         self.field("waiting", job.waiting.as_ref().map(Text::new))?;
         self.field("result", job.report.as_ref().map(|report| Text::new(&report.message)))?;
-        self.field("command", Some(command_line(&job.command)))?;
+        self.field("command", Some(work(&job)))?;
         self.field("directory", job.spec.as_ref().and_then(|spec| spec.workdir.as_ref()))?;
         self.field("options", job.spec.as_ref().and_then(options))?;
         self.field("request", Some(job.request))?;
@@ -196,7 +202,7 @@ impl Session {
 /// The fields of a spec that have no line of their own. Variables are left out, since they may be secrets.
 fn options(spec: &jobcell::JobSpec) -> Option<Text> {
     let serde_json::Value::Object(fields) = serde_json::to_value(spec).ok()? else { return None };
-    let shown = fields.iter().filter(|(name, _)| !["command", "workdir", "env"].contains(&name.as_str()));
+    let shown = fields.iter().filter(|(name, _)| !["command", "workdir", "env", "member"].contains(&name.as_str()));
     let words = shown.map(|(name, value)| format!("{name}={}", value.as_str().map_or(value.to_string(), String::from)));
     Some(Text::new(words.collect::<Vec<_>>().join(" "))).filter(|words| !words.is_empty())
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use jobcell_core::{OomLimit, Outcome};
+use jobcell::{Command, JobSpec, Member, OomLimit, Outcome};
 use jobcell_tests::{Signal, Test, jitter, read, repeats, sh, tests, wait_until, wait_until_clean};
 
 use crate::{group, job, outcomes};
@@ -17,6 +17,8 @@ pub const TESTS: &[Test] = tests![
     members_share_a_port_or_a_private_loopback,
     a_group_may_be_canceled_or_its_steward_killed_at_any_instant,
     mistakes_are_refused_by_name,
+    the_library_runs_and_controls_a_group,
+    a_login_session_gets_shared_limits: Systemd,
 ];
 
 const SIDECAR: &str = "role = 'sidecar'";
@@ -134,5 +136,34 @@ fn mistakes_are_refused_by_name() {
         ("priority = 1", "", "use `jobcell submit --file`"),
     ] {
         group(shared, &[("a", "echo a", ""), ("b", "echo b", more)]).run().refused(cause);
+    }
+}
+
+fn the_library_runs_and_controls_a_group() {
+    // Root's home is there, since this process has no JOBCELL_HOME.
+    sh("mount -t tmpfs state /var/lib").run().output();
+    let member = |name: &str| {
+        let script = format!("trap 'exit 0' USR1; : >{name}; sleep 99 & wait");
+        Member::new(name.parse().unwrap(), JobSpec::new(["sh", "-c", &script]))
+    };
+    let mut spec = JobSpec::default();
+    spec.member = vec![member("a"), member("b")];
+    let mut job = Command::from(spec).spawn().unwrap();
+    ["a", "b"].into_iter().for_each(jobcell_tests::wait_for_file);
+    wait_until("the processes of both", || job.stats().unwrap().pids == Some(4));
+    job.signal(jobcell::Signal::USR1).unwrap();
+    let report = job.wait();
+    assert_eq!((&*outcomes(&report), report.success(), report.cleanup.stragglers), ("a:exited b:exited", true, 2));
+    sh("umount /var/lib").run().output();
+}
+
+fn a_login_session_gets_shared_limits() {
+    sh("id tester || { useradd tester --home-dir / && loginctl enable-linger tester; }").run().status(0);
+    let enter = r#"-c 'cd "$0" && PATH=$1 && shift && JOBCELL_HOME=$0/$USER "$@"; exit $?'"#;
+    for user in ["tester", "root"] {
+        let members = [("a", "sleep 99", ""), ("b", "exec misbehave alloc 64", "")];
+        let login = format!("runuser --login {enter} -- {user} \"$PWD\" \"$PATH\"");
+        let ended = group("memory = '24M'", &members).through(&login).run();
+        ended.says("at the group's 24 MiB limit").outcome(Outcome::OutOfMemory, 137);
     }
 }

@@ -80,7 +80,7 @@ fn an_unhealthy_job_is_restarted() {
 fn limits_hold_for_all_attempts_together() {
     let again = "--restart on-failure --restart-delay 10ms";
     job(format!("{again} --timeout 0.5 false")).run().says("0.5s limit").outcome(Outcome::TimedOut, 124);
-    let busy = "timeout 0.1 sh -c 'while :; do :; done'";
+    let busy = "sh -c 'i=0; while [ $i -lt 80000 ]; do i=$((i + 1)); done; exit 1'";
     job(format!("{again} --cpu-time 0.3 {busy}")).run().outcome(Outcome::CpuTimeExceeded, 124);
     let ended = job("--restart on-failure:1 --restart-delay 10ms --memory 16M misbehave alloc 64").run();
     let report = ended.says("at this job's 16 MiB limit").outcome(Outcome::OutOfMemory, 137);

@@ -24,6 +24,7 @@ fn a_group_is_one_job_that_outlives_the_agent() {
     cli("FROM_CALLER=yes jobcell submit --file group.toml").run().output();
     wait_for_file("up");
     wait_until("a passed check", || show("g")["stats"]["healthy"] == true);
+    assert!(ok("ps").ends_with("(group of help, work)"));
     assert_eq!(ok("exec g printenv JOBCELL_MEMBER"), "work");
     ok("suspend g");
     assert_eq!(show("g")["stats"]["suspended"], true);
