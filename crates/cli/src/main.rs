@@ -29,7 +29,8 @@ extern "C" fn main() -> c_int {
 }
 
 fn own_command() -> u8 {
-    match parse() {
+    let usual = env::args_os().nth(1).filter(|it| it == "run").and_then(|_| Run::usual(env::args_os().skip(1)));
+    match usual.map_or_else(parse, |run| Jobcell::Run(run.into())) {
         Jobcell::Run(run) if run.file.is_some() => hand_over(),
         Jobcell::Run(run) => run.run(JobSpec::default()),
         Jobcell::Doctor(doctor) => doctor.run(),

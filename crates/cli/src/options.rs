@@ -15,24 +15,17 @@ use jobcell::{
 #[derive(Debug, Clone, Default, clap::Args)]
 #[command(about = None, long_about = None, next_help_heading = "Job options")]
 pub struct JobOptions {
-    /// Memory for all processes together, swap included, such as 512M or 2G
-    #[arg(short, long, value_name = "SIZE")]
-    memory: Option<Size>,
+    #[command(flatten)]
+    usual: UsualOptions,
     /// Swap that is granted on top of --memory
     #[arg(long, value_name = "SIZE")]
     swap: Option<Size>,
-    /// CPU time per second, in CPUs, such as 2 or 0.5
-    #[arg(long, value_name = "N")]
-    cpus: Option<Cpus>,
     /// Share of contended CPUs, from 1 to 10000 [default: 100]
     #[arg(long, value_name = "N")]
     cpu_weight: Option<u32>,
     /// CPUs to run on, such as 0-3,8
     #[arg(long, value_name = "LIST")]
     cpuset: Option<CpuSet>,
-    /// Processes and threads at one time [default: a quarter of the host's, at most 32768]
-    #[arg(long, value_name = "N")]
-    pids: Option<u32>,
     /// Bytes per second read from the disk of PATH, or of the job's directory
     #[arg(long, value_name = "[PATH:]SIZE")]
     read_bps: Vec<Bandwidth>,
@@ -42,9 +35,6 @@ pub struct JobOptions {
     /// A limit on each process, such as nofile=1024 or stack=8M:unlimited
     #[arg(long, value_name = "NAME=SOFT[:HARD]")]
     rlimit: Vec<Rlimit>,
-    /// Wall time, such as 90, 1h30m or 01:30:00
-    #[arg(short, long, value_name = "TIME")]
-    timeout: Option<Span>,
     /// CPU time of all processes together
     #[arg(long, value_name = "TIME")]
     cpu_time: Option<Span>,
@@ -150,13 +140,39 @@ pub struct JobOptions {
     restart_delay: Option<Span>,
 }
 
+/// The options that most jobs make do with.
+#[derive(Debug, Clone, Default, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct UsualOptions {
+    /// Memory for all processes together, swap included, such as 512M or 2G
+    #[arg(short, long, value_name = "SIZE")]
+    memory: Option<Size>,
+    /// CPU time per second, in CPUs, such as 2 or 0.5
+    #[arg(long, value_name = "N")]
+    cpus: Option<Cpus>,
+    /// Processes and threads at one time [default: a quarter of the host's, at most 32768]
+    #[arg(long, value_name = "N")]
+    pids: Option<u32>,
+    /// Wall time, such as 90, 1h30m or 01:30:00
+    #[arg(short, long, value_name = "TIME")]
+    timeout: Option<Span>,
+}
+
+impl From<UsualOptions> for JobOptions {
+    fn from(usual: UsualOptions) -> Self {
+        Self { usual, ..Self::default() }
+    }
+}
+
 impl JobOptions {
     /// Puts into `spec` what was given, and leaves the rest of it as it is.
     pub fn apply(self, spec: &mut JobSpec) {
         macro_rules! replace {
-            ($($field:ident),*) => { $(spec.$field = self.$field.or(spec.$field.take());)* };
+            ($($field:ident),*) => { replace!(self => $($field),*) };
+            ($given:expr => $($field:ident),*) => { $(spec.$field = $given.$field.or(spec.$field.take());)* };
         }
-        replace!(memory, swap, cpus, cpu_weight, cpuset, pids, timeout, cpu_time, grace, user, disk, image);
+        replace!(self.usual => memory, cpus, pids, timeout);
+        replace!(swap, cpu_weight, cpuset, cpu_time, grace, user, disk, image);
         spec.read_bps.extend(self.read_bps);
         spec.write_bps.extend(self.write_bps);
         spec.rlimit.extend(self.rlimit);
