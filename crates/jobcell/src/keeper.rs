@@ -44,7 +44,7 @@ pub use self::{
 };
 use self::{
     guests::Guests,
-    launcher::{Entry, Launcher},
+    launcher::{Cgroups, Entry, Launcher},
 };
 use crate::{
     cgroup::{Cell, Dir, Parents},
@@ -179,8 +179,10 @@ impl Keeper<'_> {
         let watched = STOP_SIGNALS.into_iter().chain([Signal::CHLD]).map(Signal::number).collect();
         self.signals = Some(Inbox::new(watched).map_err(at(Step::Watch))?);
         self.cell.build(&self.parents)?;
+        self.main.iter().for_each(|main| main.proceed(Cgroups::Made));
+        self.cell.resize(self.plan.blueprint.size)?;
         self.meter.begin(&self.cell, self.plan)?;
-        self.main.iter().for_each(Launcher::proceed);
+        self.main.iter().for_each(|main| main.proceed(Cgroups::Limited));
         // A volume on a dead filesystem holds up the launcher, and the owner must be free to cancel.
         if self.plan.confinement.is_some() {
             self.clients.owner().into_iter().for_each(|owner| Notice::Started.send(owner));
@@ -198,7 +200,7 @@ impl Keeper<'_> {
         unsafe { keep.close_the_rest() };
     }
 
-    /// Gives up before the launcher has been told to proceed.
+    /// Gives up before the command can have run.
     fn abort(&mut self, failure: Failure) {
         self.failure = Some(failure);
         self.main.iter_mut().for_each(Launcher::call_off);
@@ -219,7 +221,7 @@ impl Keeper<'_> {
         let now = self.now();
         let wake = self.meter.muted_until(now).map_or(deadline, |until| until.min(deadline));
         let ready = self.poll(wake.saturating_sub(now), now);
-        if !self.has_started && self.main.as_ref().is_some_and(|main| main.pid().is_some()) {
+        if !self.has_started && self.failure.is_none() && self.main.as_ref().is_some_and(|main| main.pid().is_some()) {
             self.has_started = true;
             let owner = self.clients.owner().filter(|_| self.plan.confinement.is_none());
             owner.into_iter().for_each(|owner| Notice::Started.send(owner));

@@ -41,9 +41,9 @@ impl<'a> Cell<'a> {
         Self { blueprint, groups: ArrayVec::new(), size: Resize::default() }
     }
 
-    /// Makes the cgroups and sets their limits. After a failure, [`Cell::remove`] takes away what was made.
+    /// Makes the cgroups, with all limits but those of [`Cell::resize`]. After a failure, [`Cell::remove`] takes away what was made.
     pub fn build(&mut self, parents: &Parents) -> Result<(), Failure> {
-        let Blueprint { id, name, places, settings, size, .. } = self.blueprint;
+        let Blueprint { id, name, places, settings, .. } = self.blueprint;
         for (index, place) in places {
             let parent = parents[*index].child(c".").map_err(at(Step::MakeCgroup))?;
             jobcell_sys::hold(&parent, *id).and_then(|()| parent.make(name.as_str())).map_err(at(Step::MakeCgroup))?;
@@ -59,7 +59,7 @@ impl<'a> Cell<'a> {
         if let Some(group) = self.group(Roles::DEVICES).filter(|_| !filter.is_empty()) {
             jobcell_sys::filter_devices(&group.dir, filter).map_err(at(Step::Confine(Part::DeviceFilter)))?;
         }
-        self.resize(*size)
+        Ok(())
     }
 
     pub(super) fn group(&self, role: Roles) -> Option<&Group<'a>> {

@@ -44,6 +44,13 @@ pub enum Entry<'a> {
     Guest { main: BorrowedFd<'a>, command: BorrowedFd<'a>, terminal: bool },
 }
 
+/// How far the keeper is with the job's cgroups. The main process is born and moves in while their limits are set.
+#[derive(Clone, Copy)]
+pub enum Cgroups {
+    Made = 1,
+    Limited = 2,
+}
+
 /// What the keeper, the launcher and the new process share.
 struct Errand<'a> {
     plan: &'a Plan,
@@ -51,7 +58,7 @@ struct Errand<'a> {
     ignores_children: bool,
     /// For the pointers that `exec` takes.
     table: Mapping,
-    /// 1 once the cgroups are ready.
+    /// How far the [`Cgroups`] are.
     gate: AtomicU32,
     /// Of the new process, once it exists.
     pid: AtomicI32,
@@ -102,16 +109,19 @@ impl<'a> Launcher<'a> {
 }
 
 impl Launcher<'_> {
-    /// Says that the cgroups are ready.
-    pub fn proceed(&self) {
-        self.child.gate.store(1, SeqCst);
+    /// Says how far the cgroups are.
+    pub fn proceed(&self, cgroups: Cgroups) {
+        self.child.gate.store(cgroups as u32, SeqCst);
         let _ = futex::wake(&self.child.gate, futex::Flags::PRIVATE, 1);
     }
 
-    /// Ends a launcher that has not been told to proceed.
+    /// Ends a launcher, and its process, before the cgroups are [`Cgroups::Limited`].
     pub fn call_off(&mut self) {
-        let _ = signals::kill(self.child.pid().as_raw_pid(), Signal::KILL.number());
-        self.gone[0] = jobcell_sys::reap(Some(self.child.pid())).is_ok();
+        let end = |pid: Pid| {
+            signals::kill(pid.as_raw_pid(), Signal::KILL.number()).and_then(|()| jobcell_sys::reap(Some(pid)))
+        };
+        self.gone[0] = end(self.child.pid()).is_ok();
+        self.gone[1] = self.pid().is_some_and(|pid| end(pid).is_ok());
     }
 
     /// Kills the launcher and its process, as far as they exist.
@@ -175,9 +185,7 @@ fn launch_main(errand: &Errand, doors: &Doors, proc: Proc) -> Result<(), Failure
     } else {
         super::program::die_with(errand.keeper)?;
     }
-    while errand.gate.load(SeqCst) == 0 {
-        let _ = futex::wait(&errand.gate, futex::Flags::PRIVATE, 0, None);
-    }
+    errand.wait_until(Cgroups::Made);
     errand.spawn(doors, proc, Strings(&errand.plan.args), None)
 }
 
@@ -198,6 +206,12 @@ fn launch_guest(
 }
 
 impl Errand<'_> {
+    fn wait_until(&self, cgroups: Cgroups) {
+        while let Some(now) = Some(self.gate.load(SeqCst)).filter(|now| *now < cgroups as u32) {
+            let _ = futex::wait(&self.gate, futex::Flags::PRIVATE, now, None);
+        }
+    }
+
     fn fail(&self, failure: Failure) -> u8 {
         let _ = self.failure.set(failure);
         failure.exit_status()
@@ -218,10 +232,17 @@ impl Errand<'_> {
             table: self.table.words(),
         };
         let attempt = |cgroup: Option<BorrowedFd>| {
-            let become_job = || match enter::join(&plan.blueprint, &doors.parents, cgroup.is_some()) {
-                Ok(()) => self.fail(program.run()),
-                Err(errno) => self.fail(Failure::new(Step::Join, errno)),
+            let settle_in = || {
+                enter::join(&plan.blueprint, &doors.parents, cgroup.is_some()).map_err(at(Step::Join))?;
+                if guest.is_none() {
+                    if !plan.namespaces {
+                        super::program::die_with(keeper)?;
+                    }
+                    self.wait_until(Cgroups::Limited);
+                }
+                Ok(())
             };
+            let become_job = || self.fail(settle_in().err().unwrap_or_else(|| program.run()));
             // SAFETY: all signals are blocked, and `become_job` keeps the rules of a keeper.
             unsafe { jobcell_sys::vfork_sibling(cgroup, &self.pid, become_job) }
         };

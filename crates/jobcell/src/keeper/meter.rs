@@ -111,12 +111,15 @@ impl Meter {
 
     /// The memory that is needed now, and what the cgroups have counted so far.
     pub fn usage(&mut self, cell: &Cell, now: Duration, evidence: PeakEvidence) -> (Option<u64>, Usage) {
-        let memory = cell.memory().inspect(|sample| self.peak.observe(*sample));
+        let with_cache = cell.memory_peak();
+        let is_trifle = evidence.io == Some(0) && with_cache.is_some_and(|peak| peak < SMALL);
+        let memory = if is_trifle { Some(Default::default()) } else { cell.memory() };
+        memory.into_iter().for_each(|sample| self.peak.observe(sample));
         let mut usage = Usage::default();
         usage.wall_seconds = Some(self.main_ended.unwrap_or(now).as_secs_f64());
         usage.cpu_seconds = cell.cpu_time().map(|time| time.as_secs_f64());
         usage.cpu_throttled_seconds = cell.throttled_time().map(|time| time.as_secs_f64());
-        usage.memory_peak_with_cache_bytes = cell.memory_peak();
+        usage.memory_peak_with_cache_bytes = with_cache;
         let with_cache = usage.memory_peak_with_cache_bytes.map(|peak| match evidence.exhausted || peak < SMALL {
             true => peak,
             false => peak.saturating_sub(self.kernel_cache.max(cell.kernel_cache())),

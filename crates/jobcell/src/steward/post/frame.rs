@@ -74,7 +74,8 @@ impl<'a> Frame<'a> {
     pub fn build(spec: &'a JobSpec, site: &Site, blueprint: &'a Blueprint) -> Result<Self, Error> {
         let (oom, meter, inside) = Default::default();
         let mut frame = Self { spec, cell: Cell::new(blueprint), oom, meter, inside };
-        let built = frame.cell.build(&site.parents).and_then(|()| OomWatch::new(&frame.cell, None));
+        let limited = frame.cell.build(&site.parents).and_then(|()| frame.cell.resize(blueprint.size));
+        let built = limited.and_then(|()| OomWatch::new(&frame.cell, None));
         frame.oom = built.map_err(|failure| frame.explain(failure))?;
         frame.inside = frame.cell.open_up().map_err(Error::io("make room for the job in its cgroups"))?;
         Ok(frame)
