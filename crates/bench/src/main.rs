@@ -5,6 +5,7 @@ mod kill;
 mod launch;
 mod measure;
 mod queue;
+mod surroundings;
 mod watch;
 
 use std::{env, process::ExitCode, thread};
@@ -24,6 +25,9 @@ const SECTIONS: &[(&str, fn())] = &[
     ("restart", queue::restart),
     ("million", queue::a_million_jobs),
     ("output", queue::output),
+    ("fetch", surroundings::archives),
+    ("pull", surroundings::a_new_image),
+    ("image", surroundings::a_cached_image),
 ];
 
 fn main() -> ExitCode {

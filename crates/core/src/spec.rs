@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 pub use self::confinement::Prepared;
 use crate::{
-    Bandwidth, CpuSet, Cpus, Device, Health, Member, Network, Port, Restart, Rlimit, Rootfs, Size, Span, Text, Volume,
+    Bandwidth, CpuSet, Cpus, Device, Health, InvalidValue, Member, Network, Port, Restart, Rlimit, Rootfs, Size, Span,
+    Text, Volume,
     surroundings::{Fetch, ImageSource, Output, Pull},
 };
 
@@ -258,6 +259,12 @@ impl JobSpec {
         self.output.iter_mut().for_each(|output| output.anchor(directory));
         self.image.iter_mut().for_each(|image| image.anchor(directory));
         self.member.iter_mut().for_each(|member| member.job.anchor(directory));
+    }
+
+    /// Puts what tells one job of an array from the others in place of each `{}` in the inputs and outputs.
+    pub fn fill_in(&mut self, item: &Text) -> Result<(), InvalidValue> {
+        self.fetch.iter_mut().try_for_each(|input| input.fill_in(item))?;
+        self.output.iter_mut().try_for_each(|output| output.fill_in(item))
     }
 
     /// Takes the credentials out of the inputs' URLs, for a spec that is to be shown.

@@ -10,9 +10,23 @@ pub use output::Output;
 
 use std::path::{Component, Path};
 
+use crate::{InvalidValue, Text};
+
 /// Whether `path` names something at or below the directory that it is taken from.
 fn stays_inside(path: &Path) -> bool {
     path.components().all(|part| matches!(part, Component::Normal(_) | Component::CurDir))
+}
+
+/// `path` from `directory`. If it begins with `{}`, a `/./` marks the joint, since that may become a path of its own.
+fn anchored(directory: &Path, path: &Text) -> Text {
+    Text::new(directory.join(if path.as_encoded_bytes().starts_with(b"{}") { "." } else { "" }).join(path))
+}
+
+/// `text` with `item` in place of each `{}`.
+fn filled(text: &Text, item: &Text) -> Result<Text, InvalidValue> {
+    let (text, item) = (text.stored().to_string(), item.stored().to_string());
+    let joint = text.find("/./{}").filter(|_| item.starts_with('/') || Url::split(&item).is_some());
+    text[joint.map_or(0, |at| at + "/./".len())..].replace("{}", &item).parse()
 }
 
 /// Splits at the first colon that is not written `\:`.

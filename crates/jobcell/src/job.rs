@@ -100,6 +100,15 @@ pub(crate) enum Process {
     Steward(Child<Summons>),
 }
 
+impl Process {
+    fn pid(&self) -> rustix::process::Pid {
+        match self {
+            Self::Keeper(keeper) => keeper.pid(),
+            Self::Steward(steward) => steward.pid(),
+        }
+    }
+}
+
 /// What a keeper is given besides its plan.
 #[derive(Default)]
 pub(crate) struct Fittings<'a> {
@@ -183,10 +192,7 @@ impl Keeper {
     }
 
     pub fn pid(&self) -> Option<rustix::process::Pid> {
-        self.process.as_ref().map(|process| match process {
-            Process::Keeper(keeper) => keeper.pid(),
-            Process::Steward(steward) => steward.pid(),
-        })
+        self.process.as_ref().map(Process::pid)
     }
 
     pub fn wait(&mut self) -> Report {

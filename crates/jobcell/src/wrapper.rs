@@ -120,7 +120,7 @@ fn stand_in(spec: &JobSpec, destination: Option<&mut Destination>, launched: imp
 }
 
 /// Leaves the job as the only holder of our input and output, so that the next program in a pipeline sees it close them.
-fn let_go_of_streams(needs_input: bool) {
+pub(crate) fn let_go_of_streams(needs_input: bool) {
     let Ok(null) = rustix::fs::open(c"/dev/null", OFlags::RDWR | OFlags::CLOEXEC, Mode::empty()) else { return };
     // A stream that was closed may have passed its number to a descriptor of ours.
     let is_inherited = |fd| rustix::io::fcntl_getfd(fd) == Ok(FdFlags::empty());

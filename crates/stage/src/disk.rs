@@ -6,10 +6,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::fs::{stat, statvfs};
+use rustix::fs::{FsWord, stat, statfs, statvfs};
 
 use crate::tree::Tally;
 
+const XFS: FsWord = 0x5846_5342;
+/// Bytes per second that a job is taken to write at most.
+const FASTEST: f64 = 8e9;
+const SHORTEST_PAUSE: Duration = Duration::from_millis(10);
 /// The longest pause between two counts of a small tree.
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 
@@ -35,14 +39,17 @@ fn entries(directory: String) -> impl Iterator<Item = PathBuf> {
 }
 
 impl Watch {
-    /// How often to call [`Watch::look`].
-    pub const PERIOD: Duration = Duration::from_millis(10);
-
     /// Watches `top`, which the job may also know by the paths in `seen_as`.
     pub fn new(top: &Path, mut seen_as: Vec<PathBuf>, limit: u64) -> Self {
         seen_as.extend(top.canonicalize());
         let (free, counted) = (free_space(top), Instant::now());
         Self { top: top.into(), seen_as, limit, at_most: u64::MAX, free, counted, cost: Duration::ZERO }
+    }
+
+    /// How soon the job could reach its limit, and so how soon to [`look`](Watch::look) again.
+    pub fn period(&self) -> Duration {
+        let headroom = self.limit.saturating_sub(self.at_most) as f64;
+        Duration::from_secs_f64(headroom / FASTEST).clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
     }
 
     /// The bytes in use, if it is time to count them. `processes` lists the job's.
@@ -59,6 +66,8 @@ impl Watch {
     pub fn count(&mut self, processes: &[u32]) -> u64 {
         let started = Instant::now();
         let mut tally = Tally::default();
+        // XFS sets aside up to as much again for a file that grows, and takes it back later.
+        tally.within_length = statfs(&self.top).is_ok_and(|fs| fs.f_type == XFS);
         // These come first, so that a file that is deleted meanwhile is missed once and never counted twice.
         let held = processes.iter().flat_map(|pid| ["fd", "map_files"].map(|kind| format!("/proc/{pid}/{kind}")));
         for link in held.flat_map(entries) {

@@ -185,42 +185,67 @@ impl Fetcher<'_> {
 
     /// The content of a URL, from the cache if it is sure to be the same.
     fn download(&self, fetch: &Fetch, url: &Url, shelf: Option<&Arc<OwnedFd>>) -> io::Result<Stream> {
-        let (settings, checksum) = (self.settings, fetch.checksum.as_ref());
-        let scheme = url.scheme.to_ascii_lowercase();
-        let variable = scheme.replace(['+', '-', '.'], "_");
-        let fetcher = settings.fetchers.get(&variable);
-        let is_web = fetcher.is_none() && matches!(&*scheme, "http" | "https");
+        let checksum = fetch.checksum.as_ref();
+        let is_web = matches!(&*scheme(url), "http" | "https") && !self.settings.fetchers.contains_key(&scheme(url));
+        let open = || if is_web { web::open(url, None, self.settings, self.progress) } else { self.open(fetch, url) };
         // Without a checksum, only a web server can say that a copy is still good.
-        let shelf = shelf.filter(|_| is_web || checksum.is_some());
-        let slot = shelf.map(|shelf| cache::Slot::claim(shelf, fetch, self.cache.cap)).transpose()?;
-        let kept = slot.as_ref().and_then(|slot| slot.kept(checksum));
-        let (stream, version): (Stream, _) = match kept {
-            Some(kept) if checksum.is_some() => return Ok(kept.read()),
-            kept if is_web => match web::open(url, kept, settings, self.progress)? {
-                web::Answer::Unchanged(kept) => return Ok(kept.read()),
-                web::Answer::Content(stream, version) => (stream, version),
-            },
-            _ => match fetcher {
-                Some(fetcher) => {
-                    let fetcher = command::Fetcher::new(fetcher, fetch, settings);
-                    (Box::new(Download::start(move |_| fetcher.open(), settings, self.progress)?), None)
-                }
-                None if scheme == "ftp" => {
-                    let file = ftp::Remote::new(url, settings);
-                    (Box::new(Download::start(move |_| file.open(), settings, self.progress)?), None)
-                }
-                None => {
-                    let name = variable.to_ascii_uppercase();
-                    return refuse(format!(
-                        "set JOBCELL_FETCHER_{name} to a command that prints what a {scheme} URL holds"
-                    ));
-                }
-            },
+        let Some(entry) = shelf.filter(|_| is_web || checksum.is_some()).map(|shelf| cache::Entry::new(shelf, fetch))
+        else {
+            return Ok(checked(open()?.stream, checksum));
         };
-        let stream = checked(stream, checksum);
-        Ok(match slot.filter(|_| checksum.is_some() || version.is_some()) {
-            Some(slot) => slot.keep(stream, version.unwrap_or_default()),
-            None => stream,
-        })
+        loop {
+            let seen = entry.identity();
+            let changed = match entry.kept(checksum) {
+                Some(kept) if checksum.is_some() => return Ok(kept.read()),
+                Some(kept) => Some(web::open(url, Some(kept), self.settings, self.progress)?),
+                None => None,
+            };
+            if let Some(Opened { stream, is_cached: true, .. }) = changed {
+                return Ok(stream);
+            }
+            let slot = entry.claim(self.cache.cap)?;
+            // Otherwise another job has downloaded it while we waited.
+            if entry.identity() == seen {
+                let Opened { stream, version, .. } = changed.map_or_else(open, Ok)?;
+                let stream = checked(stream, checksum);
+                return Ok(match version.or_else(|| checksum.map(|_| web::Version::default())) {
+                    Some(version) => slot.keep(stream, version),
+                    None => stream,
+                });
+            }
+        }
     }
+
+    /// Any URL that is not for our own HTTP client.
+    fn open(&self, fetch: &Fetch, url: &Url) -> io::Result<Opened> {
+        let (settings, scheme) = (self.settings, scheme(url));
+        let stream: Stream = match settings.fetchers.get(&scheme) {
+            Some(fetcher) => {
+                let fetcher = command::Fetcher::new(fetcher, fetch, settings);
+                Box::new(Download::start(move |_| fetcher.open(), settings, self.progress)?)
+            }
+            None if scheme == "ftp" => {
+                let file = ftp::Remote::new(url, settings);
+                Box::new(Download::start(move |_| file.open(), settings, self.progress)?)
+            }
+            None => {
+                let name = scheme.to_ascii_uppercase();
+                return refuse(format!("set JOBCELL_FETCHER_{name} to a command that prints what such a URL holds"));
+            }
+        };
+        Ok(Opened { stream, version: None, is_cached: false })
+    }
+}
+
+/// What a URL holds.
+struct Opened {
+    stream: Stream,
+    /// By which a copy can later be told to be good, if it may be kept.
+    version: Option<web::Version>,
+    is_cached: bool,
+}
+
+/// A URL's scheme as it is in the name of a variable, but in lower case.
+fn scheme(url: &Url) -> String {
+    url.scheme.to_ascii_lowercase().replace(['+', '-', '.'], "_")
 }

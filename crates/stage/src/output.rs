@@ -87,7 +87,15 @@ impl Plan {
                 if !from.starts_with(&scratch) {
                     return refuse(format!("{} is a link that leads out of the scratch", show(path)));
                 }
-                plan.add(from, std::path::absolute(to)?.components().collect())?;
+                let to: PathBuf = std::path::absolute(to)?.components().collect();
+                // An earlier job may have left links among its outputs, so only those that the user has named lead on.
+                let named = path.iter().zip(Path::new(output.path()).iter()).take_while(|(a, b)| a == b).count();
+                let chosen = path.iter().count() - named;
+                let mut above = to.ancestors().take(if output.base().is_some() { chosen } else { 0 }).skip(1);
+                if let Some(link) = above.find(|above| above.is_symlink()) {
+                    return refuse(format!("{} is in the way, being a link", show(link)));
+                }
+                plan.add(from, to, chosen == 0)?;
             }
         }
         // What is inside a new directory comes with it.
@@ -100,13 +108,13 @@ impl Plan {
         Ok(plan)
     }
 
-    fn add(&mut self, from: PathBuf, to: PathBuf) -> io::Result<()> {
+    fn add(&mut self, from: PathBuf, to: PathBuf, is_named: bool) -> io::Result<()> {
         self.places.extend(to.parent().map(Path::to_owned));
         let kind = from.symlink_metadata().context(|| show(&from))?.file_type();
         let there = if_there(to.symlink_metadata()).context(|| show(&to))?.map(|there| there.file_type());
-        if kind.is_dir() && to.is_dir() {
+        if kind.is_dir() && to.is_dir() && (is_named || !to.is_symlink()) {
             let names = names(&from).context(|| show(&from))?;
-            return names.iter().try_for_each(|name| self.add(from.join(name), to.join(name)));
+            return names.iter().try_for_each(|name| self.add(from.join(name), to.join(name), false));
         }
         if !(kind.is_dir() || kind.is_file() || kind.is_symlink()) {
             return Ok(());

@@ -191,13 +191,16 @@ pub fn give(top: &Path, uid: u32, gid: u32) -> io::Result<()> {
 #[derive(Default)]
 pub(crate) struct Tally {
     pub(crate) bytes: u64,
+    /// Whether to leave out blocks beyond a file's end.
+    pub(crate) within_length: bool,
     seen: HashSet<u64>,
 }
 
 impl Tally {
     pub(crate) fn add(&mut self, stat: &Stat) {
         if stat.st_nlink == 1 || self.seen.insert(stat.st_ino) {
-            self.bytes += stat.st_blocks as u64 * 512;
+            let length = if self.within_length { (stat.st_size as u64).next_multiple_of(4096) } else { u64::MAX };
+            self.bytes += length.min(stat.st_blocks as u64 * 512);
         }
     }
 

@@ -31,6 +31,7 @@ mod leaks;
 mod mute;
 mod needs;
 mod process;
+pub mod server;
 mod shell;
 mod suite;
 mod terminal;
@@ -50,5 +51,7 @@ pub use wait::{PATIENCE, in_parallel, jitter, read, wait_for, wait_for_file, wai
 
 /// Where `misbehave` was built.
 pub const MISBEHAVE: &str = concat!(env!("OUT_DIR"), "/misbehave");
+/// A script that writes an OCI layout; its header has the usage.
+pub const LAYOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/layout.sh");
 /// A mebibyte.
 pub const MIB: u64 = 1 << 20;

@@ -30,6 +30,8 @@ pub enum Need {
     Disk,
     /// `/dev/fuse`.
     Fuse,
+    /// `/dev/loop-control`.
+    LoopDevices,
     /// Loop devices, and project quotas on ext4 and XFS, as the kernels of `tools/vm` have them.
     ProjectQuota,
     /// A machine that is not emulated, where compilers take seconds and not minutes.
@@ -54,6 +56,7 @@ impl Need {
             Self::Swap => read("/proc/swaps").lines().count() > 1,
             Self::Disk => fs::metadata(SCRATCH).is_ok_and(|dir| rustix::fs::major(dir.dev()) != 0),
             Self::Fuse => fs::File::open("/dev/fuse").is_ok(),
+            Self::LoopDevices => fs::File::open("/dev/loop-control").is_ok(),
             Self::ProjectQuota => is_emulated(),
             Self::Native => !is_emulated(),
             Self::TwoCpus => rustix::thread::sched_getaffinity(None).is_ok_and(|cpus| cpus.count() > 1),
@@ -73,6 +76,7 @@ impl fmt::Display for Need {
             Self::Swap => "swap",
             Self::Disk => return write!(f, "{SCRATCH} on a block device"),
             Self::Fuse => "/dev/fuse",
+            Self::LoopDevices => "loop devices",
             Self::ProjectQuota => "the project quotas of tools/vm",
             Self::Native => "a machine that is not emulated",
             Self::TwoCpus => "two CPUs",

@@ -138,7 +138,18 @@ impl Submission {
             let why = "Linux passes a program at most 128K in one argument or variable, and 2M in all: use a file";
             return Err(Code::TooLarge.because(why));
         }
+        self.check_files_of_items()?;
         self.check_for_shell()
+    }
+
+    /// Refuses a line that would take an input or an output out of the scratch.
+    fn check_files_of_items(&self) -> Result<(), Problem> {
+        let mut files = JobSpec::default();
+        self.each.iter().flatten().try_for_each(|item| {
+            files.fetch.clone_from(&self.spec.fetch);
+            files.output.clone_from(&self.spec.output);
+            files.fill_in(item).map_err(|why| Code::Invalid.because(format_args!("with '{item}' for {{}}: {why}")))
+        })
     }
 
     /// Refuses to paste a line into the text of a shell script where the shell would obey it.

@@ -115,6 +115,10 @@ impl Queue {
         let default_workdir = submission.sees_host().then(|| Text::new("/"));
         let mut spec = resized(submission.spec, entry.resize);
         spec.command = command;
+        let item = item.or_else(|| batch.label.is_array.then(|| Text::new(key.place.1.to_string())));
+        if item.is_some_and(|item| spec.fill_in(&item).is_err()) {
+            return Ok(None);
+        }
         spec.cpus = self.bounded_cpus(spec.cpus);
         spec.workdir = spec.workdir.or(default_workdir);
 

@@ -3,7 +3,7 @@
 use std::{mem, os::unix::ffi::OsStrExt, path::Path};
 
 use jiff::Timestamp;
-use jobcell::{JobSpec, Resize, Size};
+use jobcell::{JobSpec, Resize, Size, Text, surroundings::Output};
 
 use super::{
     Caller, Queue,
@@ -64,6 +64,15 @@ impl Queue {
         let asked = submission.request_cpus.or(submission.spec.cpus);
         if let Some((asked, all)) = asked.zip(self.bounded_cpus(asked)).filter(|(asked, all)| asked > all) {
             notices.push(format!("the job asks for {asked} CPUs and the agent has {all}, so it will run alone"));
+        }
+        let is_shared = |output: &&Output| {
+            let to = output.destination().map(|to| to.to_string_lossy()).unwrap_or_default();
+            array.is_some()
+                && !output.path().contains(['*', '?', '['])
+                && !(output.path().to_owned() + &to).contains("{}")
+        };
+        if let Some(path) = submission.spec.output.iter().find(is_shared).map(|output| Text::new(output.path())) {
+            notices.push(format!("all jobs bring {path} back to one place: to keep each, write --output {path}:{{}}/"));
         }
         if self.draining {
             notices.push("the agent is drained: nothing starts until `jobcell drain --off`".into());

@@ -236,7 +236,7 @@ pub struct Submit {
     #[arg(long)]
     pub json: bool,
     /// The program and its arguments
-    #[arg(required_unless_present = "file", trailing_var_arg = true)]
+    #[arg(required_unless_present_any = ["file", "image"], trailing_var_arg = true)]
     pub command: Vec<OsString>,
     #[command(flatten)]
     pub job: JobOptions,

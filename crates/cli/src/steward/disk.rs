@@ -29,7 +29,7 @@ fn processes(keeper: u32) -> Vec<u32> {
 
 impl Warden for Limit {
     fn period(&self) -> Duration {
-        Watch::PERIOD
+        self.watch.period()
     }
 
     fn objects(&mut self, keeper: u32) -> bool {

@@ -55,7 +55,11 @@ fn enter(task: &mut Task) -> Result<(), Halt> {
         (Some(own), Some(_)) => Path::new(own).strip_prefix(WORK).ok().map(PathBuf::from),
         (None, _) => None,
     });
-    for directory in members.chain([workdir.clone()]).filter(|directory| directory.is_relative()) {
+    // A link of an input may lead anywhere.
+    let has_link = |path: &Path| path.ancestors().any(|part| work.join(part).components().as_path().is_symlink());
+    for directory in
+        members.chain([workdir.clone()]).filter(|directory| directory.is_relative() && !has_link(directory))
+    {
         let make = || fs::create_dir_all(work.join(&directory));
         task.rights.run(make).context(|| format!("cannot make {} in the scratch", Text::new(&directory)))?;
     }

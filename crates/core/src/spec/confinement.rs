@@ -42,7 +42,7 @@ impl JobSpec {
         let options = [
             ("--sandbox", self.sandbox),
             ("--rootfs", self.rootfs.is_some()),
-            ("--image", !self.prepared.layers.is_empty()),
+            ("--image", self.image.is_some() || !self.prepared.layers.is_empty()),
             ("--volume", !self.volume.is_empty() || !self.prepared.volumes.is_empty()),
             ("--network", *self.network() != Network::Host),
             ("--device", !self.device.is_empty()),

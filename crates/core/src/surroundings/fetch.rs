@@ -1,6 +1,6 @@
 use std::{fmt, path::Path, str::FromStr};
 
-use super::stays_inside;
+use super::{anchored, filled, stays_inside};
 use crate::{
     InvalidValue, Text,
     values::{invalid, stored_as_text},
@@ -42,8 +42,16 @@ impl Fetch {
     /// Takes a relative path from `directory`.
     pub fn anchor(&mut self, directory: &Path) {
         if self.url().is_none() {
-            self.source = Text::new(directory.join(&self.source));
+            self.source = anchored(directory, &self.source);
         }
+    }
+
+    /// Puts `item` in place of each `{}`.
+    pub(crate) fn fill_in(&mut self, item: &Text) -> Result<(), InvalidValue> {
+        self.source = filled(&self.source, item)?;
+        self.to = self.to.as_ref().map(|to| filled(to, item)).transpose()?;
+        let is_inside = self.to.as_ref().is_none_or(|to| stays_inside(to.as_ref()));
+        is_inside.then_some(()).ok_or_else(|| invalid("to= leads out of the scratch once {} is filled in"))
     }
 
     /// Takes the credentials and the query out of a URL.

@@ -1,12 +1,6 @@
-use std::{
-    ffi::OsStr,
-    fmt,
-    os::unix::ffi::OsStrExt,
-    path::{Path, PathBuf},
-    str::FromStr,
-};
+use std::{fmt, os::unix::ffi::OsStrExt, path::Path, str::FromStr};
 
-use super::stays_inside;
+use super::{anchored, filled, stays_inside};
 use crate::{
     InvalidValue, Text,
     values::{invalid, stored_as_text},
@@ -49,10 +43,19 @@ impl Output {
 
     /// Takes a relative destination from `directory`.
     pub fn anchor(&mut self, directory: &Path) {
-        let to: PathBuf = directory.join(self.to.as_deref().unwrap_or(OsStr::new("./")));
-        // `./` alone is `cp`'s way to say "here", and must not turn into `/./`.
-        let here = self.to.as_ref().is_some_and(|to| to.as_bytes() == b"./");
-        self.to = Some(Text::new(if here { directory.join("") } else { to }));
+        self.to = Some(match &self.to {
+            None => Text::new(directory.join("./")),
+            // This is `cp`'s way to say "here", and must not turn into `/./`.
+            Some(to) if to.as_bytes() == b"./" => Text::new(directory.join("")),
+            Some(to) => anchored(directory, to),
+        });
+    }
+
+    /// Puts `item` in place of each `{}`.
+    pub(crate) fn fill_in(&mut self, item: &Text) -> Result<(), InvalidValue> {
+        let to = self.to.as_ref().map(|to| filled(to, item)).transpose()?;
+        *self = Self::new(self.path.replace("{}", &item.to_string_lossy()), to)?;
+        Ok(())
     }
 
     fn stored(&self) -> impl fmt::Display {

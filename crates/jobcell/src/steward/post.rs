@@ -32,6 +32,7 @@ use crate::{
     pool::{Identity, Piping},
     protocol::{Passed, Reply, Request},
     user,
+    wrapper::let_go_of_streams,
 };
 
 /// Someone has asked, with this signal, to end the job.
@@ -177,6 +178,12 @@ impl Post {
         match call {
             Call::Cancel(signal) if preparing => return Err(Canceled(signal)),
             Call::Cancel(_) => {}
+            // A key that was pressed while we were being started.
+            Call::Request(_, Request::Signal(key @ (Signal::INT | Signal::QUIT)), _)
+                if preparing && self.is_attended() =>
+            {
+                return Err(Canceled(key));
+            }
             Call::Request(index, Request::Cancel(signal), _) if preparing || signal == Signal::KILL => {
                 self.answer(index, &Reply::Done);
                 return Err(Canceled(signal));
@@ -217,33 +224,43 @@ impl Post {
         }
         let mut keeper = self.launch(spec)?;
         self.phase = Phase::Running;
-        // A signal to the caller's process group must not take us with it.
-        let _ = process::setpgid(None, None);
-        self.relay(&mut keeper, warden);
+        // A key that was pressed during the launch may have come before there was a job to get it.
+        let mut early = Vec::new();
+        for arrival in std::iter::from_fn(|| self.signals.take()).filter(|it| !signals::is_ignored(it.signal)) {
+            early.extend(Signal::new(arrival.signal).map(|signal| {
+                match arrival.from_kernel && signal != Signal::HUP {
+                    true => Request::Signal(signal),
+                    false => Request::Cancel(signal),
+                }
+            }));
+        }
+        // We leave the caller's process group and session as a keeper does. But a job that has the terminal can only be
+        // stopped by it while its keeper has a parent in that session.
+        let has_terminal = keeper.has_namespaces && self.commission.owner == Owner::Wrapper { foreground: true };
+        let _ = if has_terminal { process::setpgid(None, None) } else { process::setsid().map(drop) };
+        if let Some(group) = keeper.pid().filter(|_| has_terminal) {
+            self.answer(0, &Reply::Lent(group.as_raw_pid()));
+        }
+        let_go_of_streams(false);
+        self.relay(&mut keeper, early, warden);
         let report = keeper.wait();
         (self.phase, self.keeper) = (Phase::Ended, Some(keeper));
         Ok(Ok(report))
     }
 
     fn launch(&mut self, spec: &JobSpec) -> Result<Keeper, Error> {
-        let Commission { mut owner, namespaces, signal_mask, ref submitter, ref lodging, .. } = self.commission;
-        if let Owner::Wrapper { foreground } = &mut owner {
+        if let Owner::Wrapper { foreground } = &mut self.commission.owner {
             // The caller may have been sent to the background meanwhile.
             *foreground &= rustix::termios::tcgetpgrp(rustix::stdio::stdin()).ok() == jobcell_sys::process_group();
         }
+        let Commission { owner, namespaces, signal_mask, ref submitter, ref lodging, .. } = self.commission;
         let mut order = Order::new(spec, owner, signal_mask.into())?;
-        order.namespaces &= namespaces;
+        order.namespaces &= namespaces || spec.needs_namespaces().is_some();
         order.submitter = submitter.as_ref();
         let given = std::mem::take(&mut self.stdio);
         let Some(lodging) = lodging else {
             let stdio = given.each_ref().map(|fd| fd.as_ref().map(AsFd::as_fd));
-            let keeper = Keeper::launch(order, &Fittings { stdio, ..Fittings::default() })?;
-            if let Some(group) =
-                keeper.pid().filter(|_| keeper.has_namespaces && owner == Owner::Wrapper { foreground: true })
-            {
-                self.answer(0, &Reply::Lent(group.as_raw_pid()));
-            }
-            return Ok(keeper);
+            return Keeper::launch(order, &Fittings { stdio, ..Fittings::default() });
         };
         let piping = Piping::new(&order).map_err(Error::io("set up the job's streams"))?;
         Keeper::launch(
@@ -252,26 +269,28 @@ impl Post {
         )
     }
 
-    fn relay(&mut self, keeper: &mut Keeper, mut warden: Option<&mut dyn Warden>) {
+    fn relay(&mut self, keeper: &mut Keeper, early: Vec<Request>, mut warden: Option<&mut dyn Warden>) {
         // Who waits for each of the keeper's coming replies.
         let mut waiting: VecDeque<Option<OwnedFd>> = VecDeque::new();
-        let mut looked = Instant::now();
+        let ours = |request| (None, request, Passed::new());
+        let (mut looked, mut early) = (Instant::now(), early.into_iter().map(ours));
         while keeper.report.is_none() {
             let pause = warden.as_ref().map(|warden| warden.period().saturating_sub(looked.elapsed()));
-            let mut next = self.listen(Some(keeper.socket.as_fd()), pause).map(|call| match call {
-                Call::Cancel(signal) => (None, Request::Cancel(signal), Passed::new()),
+            let asked = early.next().or_else(|| match self.listen(Some(keeper.socket.as_fd()), pause)? {
+                Call::Cancel(signal) => Some(ours(Request::Cancel(signal))),
                 Call::Request(index, request, passed) => {
-                    (self.clients.get(index).and_then(|client| client.try_clone_to_owned().ok()), request, passed)
+                    Some((self.clients.get(index).and_then(|client| client.try_clone_to_owned().ok()), request, passed))
                 }
             });
-            self.canceled |= matches!(next, Some((_, Request::Cancel(_), _)));
-            if let Some(pid) = keeper.pid().filter(|_| next.is_none() && pause.is_some_and(|it| it.is_zero())) {
-                if warden.take_if(|warden| warden.objects(pid.as_raw_pid() as u32)).is_some() {
-                    next = Some((None, Request::Cancel(Signal::KILL), Passed::new()));
-                }
+            self.canceled |= matches!(asked, Some((_, Request::Cancel(_), _)));
+            let mut objection = None;
+            if let Some(pid) = keeper.pid().filter(|_| pause == Some(Duration::ZERO)) {
+                objection = warden.take_if(|warden| warden.objects(pid.as_raw_pid() as u32));
                 looked = Instant::now();
             }
-            if let Some((client, request, passed)) = next {
+            for (client, request, passed) in
+                asked.into_iter().chain(objection.map(|_| ours(Request::Cancel(Signal::KILL))))
+            {
                 let _ = request.send(&keeper.socket, &passed.iter().map(AsFd::as_fd).collect::<Vec<_>>());
                 waiting.push_back(client);
             }

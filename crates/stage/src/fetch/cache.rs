@@ -23,7 +23,7 @@ use jobcell_core::{
     Size,
     surroundings::{Checksum, Fetch},
 };
-use rustix::fs::{AtFlags, CWD, Mode, OFlags, openat, renameat, unlinkat};
+use rustix::fs::{AtFlags, CWD, Mode, OFlags, openat, renameat, statat, unlinkat};
 use serde::{Deserialize, Serialize};
 
 use super::web::Version;
@@ -124,10 +124,43 @@ impl Kept {
     }
 }
 
-/// The sole right to write one entry.
-pub(super) struct Slot {
+/// The place of one input in a user's cache. Reading it takes no lock.
+#[derive(Clone)]
+pub(super) struct Entry {
     shelf: Arc<OwnedFd>,
     key: String,
+}
+
+impl Entry {
+    pub(super) fn new(shelf: &Arc<OwnedFd>, fetch: &Fetch) -> Self {
+        let by_url = || format!("url-{}", sha256(fetch.source.as_bytes()).hex());
+        Self { shelf: shelf.clone(), key: fetch.checksum.as_ref().map_or_else(by_url, |sum| sum.hex().to_owned()) }
+    }
+
+    fn part(&self) -> String {
+        format!("{}.{PART}", self.key)
+    }
+
+    /// Changes when the entry is replaced.
+    pub(super) fn identity(&self) -> Option<u64> {
+        statat(&self.shelf, &self.key, AtFlags::SYMLINK_NOFOLLOW).ok().map(|entry| entry.st_ino)
+    }
+
+    /// What it holds, unless that is gone or damaged.
+    pub(super) fn kept(&self, checksum: Option<&Checksum>) -> Option<Kept> {
+        let file = openat(&self.shelf, &self.key, OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
+        Kept::open(file.ok()?.into(), checksum)
+    }
+
+    /// Waits while another job downloads the same.
+    pub(super) fn claim(&self, cap: u64) -> io::Result<Slot> {
+        Ok(Slot { part: claim::wait(&self.shelf, self.part())?, entry: self.clone(), room: cap, published: false })
+    }
+}
+
+/// The sole right to write an entry.
+pub(super) struct Slot {
+    entry: Entry,
     part: File,
     /// What may still be written.
     room: u64,
@@ -135,20 +168,6 @@ pub(super) struct Slot {
 }
 
 impl Slot {
-    /// Waits while another job downloads the same.
-    pub(super) fn claim(shelf: &Arc<OwnedFd>, fetch: &Fetch, cap: u64) -> io::Result<Self> {
-        let key = fetch.checksum.clone().unwrap_or_else(|| sha256(fetch.source.as_bytes())).hex().to_owned();
-        let key = if fetch.checksum.is_some() { key } else { format!("url-{key}") };
-        let part = claim::wait(shelf, format!("{key}.{PART}"))?;
-        Ok(Self { shelf: shelf.clone(), key, part, room: cap, published: false })
-    }
-
-    /// The entry, unless it is gone or damaged.
-    pub(super) fn kept(&self, checksum: Option<&Checksum>) -> Option<Kept> {
-        let file = openat(&self.shelf, &self.key, OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty());
-        Kept::open(file.ok()?.into(), checksum)
-    }
-
     /// `stream`, which becomes the entry if it is read to a good end.
     pub(super) fn keep(self, stream: Stream, version: Version) -> Stream {
         // Truncating a file that is empty already would make ext4 write it out when it is closed.
@@ -160,7 +179,7 @@ impl Slot {
         let mut label = serde_json::to_vec(label)?;
         label.extend(u16::try_from(label.len()).map_err(io::Error::other)?.to_le_bytes());
         self.part.write_all(&label)?;
-        renameat(&self.shelf, format!("{}.{PART}", self.key), &self.shelf, &self.key)?;
+        renameat(&self.entry.shelf, self.entry.part(), &self.entry.shelf, &self.entry.key)?;
         self.published = true;
         Ok(())
     }
@@ -169,7 +188,7 @@ impl Slot {
 impl Drop for Slot {
     fn drop(&mut self) {
         if !self.published {
-            let _ = unlinkat(&self.shelf, format!("{}.{PART}", self.key), AtFlags::empty());
+            let _ = unlinkat(&self.entry.shelf, self.entry.part(), AtFlags::empty());
         }
     }
 }

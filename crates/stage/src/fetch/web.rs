@@ -8,12 +8,11 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 use ureq::{Agent, RequestBuilder, typestate::WithoutBody};
 
-use super::{cache::Kept, credentials};
+use super::{Opened, cache::Kept, credentials};
 use crate::{
     Settings,
     download::{Download, Retries},
     http::{self, Response, header},
-    stream::Stream,
 };
 
 /// What people paste into a URL although it may not stand there.
@@ -86,13 +85,8 @@ impl Remote {
     }
 }
 
-pub(super) enum Answer {
-    Unchanged(Kept),
-    /// With its version, if it may be kept.
-    Content(Stream, Option<Version>),
-}
-
-pub(super) fn open(url: &Url, kept: Option<Kept>, settings: &Settings, progress: &ProgressBar) -> io::Result<Answer> {
+/// The content of `url`, which is that of `kept` if the server says so.
+pub(super) fn open(url: &Url, kept: Option<Kept>, settings: &Settings, progress: &ProgressBar) -> io::Result<Opened> {
     let tail = url.query.map_or_else(|| url.path.to_owned(), |query| format!("{}?{query}", url.path));
     let remote = Remote {
         agent: http::agent(url.host, settings),
@@ -106,7 +100,8 @@ pub(super) fn open(url: &Url, kept: Option<Kept>, settings: &Settings, progress:
         Ok(Some((Version::reliable(&answer), may_keep, http::body(answer, 0)?)))
     })?;
     let Some((version, may_keep, first)) = first else {
-        return Ok(Answer::Unchanged(kept.expect("only what is kept can be unchanged")));
+        let stream = kept.expect("only what is kept can be unchanged").read();
+        return Ok(Opened { stream, version: None, is_cached: true });
     };
     let validator = version.as_ref().and_then(Version::validator).map(str::to_owned);
     let reopen = move |offset| {
@@ -116,5 +111,6 @@ pub(super) fn open(url: &Url, kept: Option<Kept>, settings: &Settings, progress:
         }
         http::body(remote.call(request)?, offset)
     };
-    Ok(Answer::Content(Box::new(Download::go_on(first, reopen, retries, progress)), version.filter(|_| may_keep)))
+    let stream = Box::new(Download::go_on(first, reopen, retries, progress));
+    Ok(Opened { stream, version: version.filter(|_| may_keep), is_cached: false })
 }

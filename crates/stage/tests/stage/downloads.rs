@@ -60,7 +60,7 @@ fn a_real_server_without_tags_is_asked_for_time_and_length() {
     assert_eq!([bench.content(&url), bench.content(&url)], ["new", "new"]);
     assert_eq!(bench.sh("grep -c GET log"), "1");
     bench.sh("echo old >www/f; touch -d 2010-01-01 www/f");
-    assert_eq!(bench.content(&url), "old");
+    assert_eq!([bench.content(&url), bench.sh("grep -c GET log")], ["old", "2"]);
 }
 
 #[test]

@@ -10,6 +10,7 @@ use jobcell_stage::{
     ProgressBar,
     image::{Account, Image, Puller, Store},
 };
+use jobcell_tests::LAYOUT;
 
 use crate::{
     Bench,
@@ -18,7 +19,6 @@ use crate::{
     server::{Daemon, Web},
 };
 
-const LAYOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/stage/layout.sh");
 const SKOPEO: &str = "skopeo --insecure-policy copy -q --dest-tls-verify=false";
 
 /// Three layers, the second of them twice, in the layout `oci`; and the first alone in `base`.

@@ -5,7 +5,6 @@ mod archives;
 mod downloads;
 mod images;
 mod outputs;
-mod server;
 mod trees;
 
 use std::{
@@ -21,6 +20,7 @@ use jobcell_stage::{
     ProgressBar, Rights, Settings,
     fetch::{Cache, Fetcher},
 };
+use jobcell_tests::server;
 
 fn nobody() -> Rights {
     Rights::Of { uid: 65534, gid: 65534, groups: Vec::new() }

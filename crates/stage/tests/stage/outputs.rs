@@ -80,6 +80,20 @@ fn after_a_failure_nothing_has_changed() {
 }
 
 #[test]
+fn only_a_link_that_the_user_has_named_is_followed() {
+    let bench = bench();
+    bench.sh("mkdir real elsewhere; ln -s ../real here/d; ln -s ../elsewhere real/e");
+    for pattern in ["d", "d/*", "d/*/c.txt"] {
+        assert!(deliver(&bench, &[pattern]).unwrap_err().to_string().contains("is in the way"));
+    }
+    assert_eq!(bench.sh("ls elsewhere; rm real/e"), "");
+    for pattern in ["d/*/c.txt", "d"] {
+        deliver(&bench, &[pattern]).unwrap();
+    }
+    assert_eq!(bench.sh("cat real/b.txt real/e/c.txt"), "2\n3");
+}
+
+#[test]
 fn what_a_killed_delivery_left_is_discarded() {
     let bench = bench();
     bench.sh("mkdir -p here/.jobcell-id/new0 here/d/.jobcell-id; touch here/d/mine");

@@ -2,8 +2,8 @@
 
 use std::{thread, time::Duration};
 
-use jobcell_core::Outcome;
-use jobcell_tests::{Signal, Test, read, repeats, tests, wait_until, wait_until_clean};
+use jobcell_core::{CleanupState, Outcome};
+use jobcell_tests::{MuteFileSystem, Signal, Test, read, repeats, tests, wait_until, wait_until_clean};
 use rustix::process::{Pid, kill_process};
 
 use crate::{inputs::stalling, job, nothing_remains, remains, run};
@@ -13,6 +13,7 @@ pub const TESTS: &[Test] = tests![
     the_next_steward_finishes_for_one_that_was_killed,
     a_steward_may_be_killed_or_canceled_at_any_instant,
     a_damaged_record_stops_nothing,
+    the_scratch_of_an_unkillable_job_goes_when_the_job_does: Fuse,
 ];
 
 const WAITING: &str = "--output out sh -c 'echo 1 >out; echo ready; sleep 99'";
@@ -64,6 +65,18 @@ fn a_steward_may_be_killed_or_canceled_at_any_instant() {
     job("--fetch d.tar --output d:out/last true").run().exited(0);
     assert_eq!(run("for d in out/*/; do ls $d | wc -l; done | sort -u"), "300");
     wait_until_clean();
+}
+
+fn the_scratch_of_an_unkillable_job_goes_when_the_job_does() {
+    let mut mute = MuteFileSystem::mount("mute");
+    let running = job("--output out --grace 0.2 sh -c 'echo 1 >out; cat ~/mute/file'").after("exec >log 2>&1").start();
+    mute.take_request();
+    assert_eq!(running.end_with(Signal::TERM).status(143).report().cleanup.state, CleanupState::Stuck);
+    job("--scratch true").run().exited(0);
+    assert!(read("out") == "1\n" && !run("ls home/scratch").is_empty());
+    drop(mute);
+    wait_until_clean();
+    nothing_remains();
 }
 
 fn a_damaged_record_stops_nothing() {

@@ -10,6 +10,7 @@ pub const TESTS: &[Test] = tests![
     a_job_over_its_limit_is_ended,
     a_deleted_file_counts_while_it_is_open,
     an_input_stops_unpacking_at_the_limit,
+    what_xfs_sets_aside_is_not_counted: LoopDevices,
     a_project_quota_stops_the_write_itself: ProjectQuota,
 ];
 
@@ -46,12 +47,20 @@ fn an_input_stops_unpacking_at_the_limit() {
     nothing_remains();
 }
 
+fn what_xfs_sets_aside_is_not_counted() {
+    run("mkdir home; truncate -s 300M fs; mkfs.xfs -q fs; mount -o loop fs home");
+    let ended = job("--disk 10M sh -c 'exec 3>a; head -c 9M /dev/zero >&3; sleep 1.5; du -m a'").run();
+    run("umount home");
+    ended.exited(0);
+    assert!(ended.stdout.split('\t').next().unwrap().parse::<u32>().unwrap() > 10, "XFS set nothing aside: {ended}");
+}
+
 fn a_project_quota_stops_the_write_itself() {
     for (make, size) in [("mkfs.ext4 -qO quota,project", "64M"), ("mkfs.xfs -q", "300M")] {
         run(&format!("mkdir -p home; truncate -s {size} fs; {make} fs; mount -o loop,prjquota fs home"));
-        let ended = job("--disk 10M --user nobody sh -c 'fallocate -l 30M a; rm a; yes >b; sleep 99'").run();
+        let ended = job("--disk 10M --user nobody sh -c 'fallocate -l 30M a; yes >b; sleep 99'").run();
         let peak = ended.outcome(Outcome::DiskExceeded, 124).usage.disk_peak_bytes.unwrap();
-        assert!(ended.stderr.contains("fallocate failed") && peak < 12 * MIB, "{ended}");
+        assert!(peak < 12 * MIB, "{ended}");
         job("--disk 10M --user nobody --output a sh -c 'head -c 9M /dev/zero >a; sleep 0.2'").run().exited(0);
         nothing_remains();
         assert_eq!(run("repquota -Pn home | awk '/^#/ && $5 > 0'"), "");

@@ -9,11 +9,8 @@ mod images;
 mod inputs;
 mod owners;
 mod scratch;
-#[allow(dead_code, reason = "the stage crate's tests use the rest")]
-#[path = "../../../stage/tests/stage/server.rs"]
-mod server;
 
-use jobcell_tests::{Script, sh};
+use jobcell_tests::{Script, server, sh};
 
 /// Each test's `JOBCELL_HOME`, in its directory.
 const HOME: &str = "export JOBCELL_HOME=$HOME/home";

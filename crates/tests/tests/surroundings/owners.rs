@@ -19,6 +19,7 @@ pub const TESTS: &[Test] = tests![
     a_submitted_job_outlives_its_agent_in_every_phase,
     a_submitted_job_is_killed_while_it_is_prepared,
     a_submitter_lends_their_own_rights,
+    each_job_of_an_array_has_its_own_files,
 ];
 
 /// The library's tests cannot set `JOBCELL_HOME` for themselves, so they get the system's home, anew.
@@ -97,6 +98,16 @@ fn a_submitted_job_is_killed_while_it_is_prepared() {
             .any(|it| jobcell(it).stdout.contains("secret"))
     );
     nothing_remains();
+}
+
+fn each_job_of_an_array_has_its_own_files() {
+    let _agent = Agent::start("");
+    run("echo 1 >a; echo 2 >b; printf 'a\\n%s\\n' $PWD/b >list");
+    ok("submit --wait --array 3-4 --output 'out:n/{}.txt' sh -c 'echo $JOBCELL_INDEX >out'");
+    ok("submit --wait --each list --fetch '{}#to=in' --output 'in:{}.copy' true");
+    assert_eq!(run("cat a.copy b.copy n/3.txt n/4.txt"), "1\n2\n3\n4");
+    jobcell("submit --each list --output '{}' true").refused("inside the scratch");
+    jobcell("submit --wait --array 1-2 --output out touch out").says("to one place");
 }
 
 fn a_submitter_lends_their_own_rights() {

@@ -44,6 +44,7 @@ fn the_job_is_as_it_would_be_without_a_steward() {
     assert_eq!(seen("--scratch"), seen(""));
     job("--scratch --memory 16M misbehave alloc 64").run().outcome(Outcome::OutOfMemory, 137);
     job("--scratch absent").run().outcome(Outcome::FailedToStart, 127);
+    run("jobcell run --scratch sh -c 'exec >&-; until [ -e ~/closed ]; do sleep 0.1; done' | { cat; touch closed; }");
     let mut echo = job("--scratch sh -c 'trap \"exit 7\" USR1; read a; echo $a; while :; do sleep 0.1; done'").start();
     echo.send("ready\n");
     echo.ready().end_with(Signal::USR1).exited(7);

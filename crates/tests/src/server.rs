@@ -11,21 +11,24 @@ use std::{
 
 /// An HTTP server that leaves each answer to the test.
 pub struct Web {
+    /// `HOST:PORT`.
     pub host: String,
     requests: Arc<Mutex<Vec<String>>>,
     listener: TcpListener,
     thread: Option<thread::JoinHandle<()>>,
 }
 
+/// A request that waits for its answer.
 pub struct Request {
     /// The request line and the headers.
     pub head: String,
     /// How many came before it.
     pub number: usize,
-    pub socket: TcpStream,
+    socket: TcpStream,
 }
 
 impl Request {
+    /// The value of a header.
     pub fn header(&self, name: &str) -> Option<&str> {
         self.head
             .lines()
@@ -41,6 +44,7 @@ impl Request {
         let _ = (&self.socket).write_all(&[head.as_bytes(), body].concat());
     }
 
+    /// Sends a whole answer.
     pub fn send(&self, status: u16, headers: &str, body: impl AsRef<[u8]>) {
         self.send_part(status, headers, body.as_ref().len(), body.as_ref());
     }
@@ -52,6 +56,7 @@ impl Request {
 }
 
 impl Web {
+    /// Calls `answer` for each request, on a thread of its own.
     pub fn new(answer: impl Fn(&Request) + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let requests = Arc::<Mutex<Vec<String>>>::default();
@@ -73,10 +78,12 @@ impl Web {
         Self { host: listener.local_addr().unwrap().to_string(), requests, listener, thread: Some(thread) }
     }
 
+    /// The URL of `path`.
     pub fn url(&self, path: &str) -> String {
         format!("http://{}/{path}", self.host)
     }
 
+    /// The head of each request so far.
     pub fn requests(&self) -> Vec<String> {
         self.requests.lock().unwrap().clone()
     }
@@ -91,6 +98,7 @@ impl Drop for Web {
 
 /// Another program that listens on loopback, until it is dropped.
 pub struct Daemon {
+    /// `HOST:PORT`.
     pub host: String,
     child: Child,
 }
