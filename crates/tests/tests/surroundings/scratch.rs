@@ -1,7 +1,7 @@
 //! The scratch, and what comes back from it.
 
 use jobcell_core::Outcome;
-use jobcell_tests::{Signal, Terminal, Test, read, tests};
+use jobcell_tests::{Cgroup, MIB, Signal, Terminal, Test, read, tests, wait_until};
 
 use crate::{HOME, job, nothing_remains, remains, run};
 
@@ -10,6 +10,7 @@ pub const TESTS: &[Test] = tests![
     the_scratch_is_fresh_private_and_gone_afterwards,
     an_ordinary_user_has_a_scratch,
     the_job_is_as_it_would_be_without_a_steward,
+    a_caller_that_is_alone_in_a_limited_cgroup_gets_limits_and_its_cgroup_back,
     a_terminal_can_stop_and_interrupt_the_job,
     outputs_come_back_however_the_job_ends,
     the_scratch_is_kept_if_an_output_cannot_come_back,
@@ -49,6 +50,19 @@ fn the_job_is_as_it_would_be_without_a_steward() {
     echo.send("ready\n");
     echo.ready().end_with(Signal::USR1).exited(7);
     nothing_remains();
+}
+
+fn a_caller_that_is_alone_in_a_limited_cgroup_gets_limits_and_its_cgroup_back() {
+    let caller = Cgroup::new("limited").with_memory(256 * MIB);
+    run("touch in");
+    job("--fetch in --output in:out --memory 16M misbehave alloc 64")
+        .under(&caller)
+        .run()
+        .outcome(Outcome::OutOfMemory, 137);
+    assert!(caller.descendants().is_empty());
+    let running = job("--fetch in --memory 16M sh -c 'echo ready; sleep 99'").under(&caller).start().ready();
+    assert_eq!(running.end_with(Signal::KILL).report().outcome, Outcome::Canceled);
+    wait_until("the caller's cgroup to be empty", || caller.descendants().is_empty());
 }
 
 fn a_terminal_can_stop_and_interrupt_the_job() {
