@@ -169,6 +169,10 @@ impl Cgroup {
             true => ("memory.max", "memory.swap.max", "0"),
             false => ("memory.limit_in_bytes", "memory.memsw.limit_in_bytes", bytes.as_str()),
         };
+        // Before Linux 5.11, a limit on v1 does not reach the children without this.
+        if !is_v2() {
+            write(dir.join("memory.use_hierarchy"), "1");
+        }
         write(dir.join(memory), &bytes);
         if dir.join(swap).exists() {
             write(dir.join(swap), swap_limit);

@@ -7,7 +7,7 @@
 use std::{os::unix::ffi::OsStrExt, path::Path};
 
 use jobcell_core::{Signal, Text};
-use jobcell_sys::signals::{self, Set};
+use jobcell_sys::signals::{self, Inbox, Set};
 use rustix::{
     process::{Pid, getpid, test_kill_process_group},
     stdio::{stdin, stdout},
@@ -54,6 +54,8 @@ impl Terminal {
     pub fn stop_too(&self, signal: Signal) {
         if !(matches!(signal, Signal::TTIN | Signal::TTOU) && tcgetpgrp(stdin()) == Ok(self.ours)) {
             super::raise(signal);
+            // The SIGCONT that woke us is answered below. A second answer could undo a Ctrl-Z that came in between.
+            let _ = Inbox::new([Signal::CONT.number()].into_iter().collect()).map(|inbox| inbox.take());
         }
         // If no shell watches over us, only SIGSTOP stops us, and the job must not stay stopped alone.
         self.resume();

@@ -128,10 +128,13 @@ fn pinned_jobs_start_at_once_under_a_fresh_cgroup() {
     let cpu = first_cpu();
     let outer = Cgroup::new("outer");
     let caller = outer.child("caller");
+    // On v2 a runner that is alone in its cgroup would close it to those that follow.
+    let company = sh(format!("exec {WAITER}")).under(&caller).start().ready();
     in_parallel(20, 20, |_| {
         let ended = job(format!("--cpuset {cpu} grep Cpus_allowed_list /proc/self/status")).under(&caller).run();
         assert_eq!(ended.output(), format!("Cpus_allowed_list:\t{cpu}"));
     });
+    company.end_with(Signal::TERM).status(143);
 }
 
 fn a_failed_set_up_is_undone() {
