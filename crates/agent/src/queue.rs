@@ -45,8 +45,6 @@ use crate::{
     store::{Batch, Entry, Result, Store},
 };
 
-/// How long a commit that nobody has been told of may go without a sync.
-const SYNC_WITHIN: Duration = Duration::from_millis(100);
 /// How long to wait before trying again what the host refused.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
@@ -160,7 +158,7 @@ impl Queue {
         let done = self.take_waiters()?;
         told |= !done.is_empty();
         if self.store.is_dirty() || !self.finished.is_empty() {
-            let due = *self.sync_by.get_or_insert(now + SYNC_WITHIN);
+            let due = *self.sync_by.get_or_insert(now + self.ahead.period());
             if told || now >= due {
                 self.sync()?;
             }
@@ -171,7 +169,9 @@ impl Queue {
 
     fn sync(&mut self) -> Result<()> {
         if self.store.is_dirty() {
+            let began = Instant::now();
             self.store.sync()?;
+            self.ahead.count_sync(began.elapsed());
         }
         self.sync_by = None;
         self.finished.drain(..).for_each(|key| self.host.pool.forget(&key.to_string()));

@@ -14,8 +14,9 @@ use crate::{
 
 pub const SETTING: &str = "may_start";
 
-/// The list holds as many jobs as ended in this time, and is dropped if none has started for as long.
-const PERIOD: Duration = Duration::from_millis(100);
+/// A period lasts as long as this many syncs take, within [`PERIODS`].
+const SYNCS: u32 = 50;
+const PERIODS: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(2)];
 /// At a slower pace, each start has a sync of its own.
 const FEWEST: u32 = 8;
 const MOST: u32 = 32;
@@ -23,14 +24,26 @@ const MOST: u32 = 32;
 pub struct Ahead {
     may_start: Vec<Slice>,
     last_start: Instant,
+    /// How long recent syncs took.
+    sync_time: Duration,
     /// When the present period began, and how many jobs ended in it and in the one before.
-    period: Instant,
+    began: Instant,
     ended: [u32; 2],
 }
 
 impl Ahead {
     pub fn new(now: Instant) -> Self {
-        Self { may_start: Vec::new(), last_start: now, period: now, ended: [0; 2] }
+        Self { may_start: Vec::new(), last_start: now, sync_time: Duration::ZERO, began: now, ended: [0; 2] }
+    }
+
+    pub fn count_sync(&mut self, took: Duration) {
+        self.sync_time = (3 * self.sync_time + took) / 4;
+    }
+
+    /// The list holds as many jobs as ended in this time, and is dropped if none has started for as long. It is also
+    /// how long a commit that nobody has been told of may go without a sync.
+    pub fn period(&self) -> Duration {
+        (SYNCS * self.sync_time).clamp(PERIODS[0], PERIODS[1])
     }
 
     pub fn count_end(&mut self) {
@@ -38,14 +51,14 @@ impl Ahead {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        (!self.may_start.is_empty()).then(|| self.last_start + PERIOD)
+        (!self.may_start.is_empty()).then(|| self.last_start + self.period())
     }
 
     /// How many jobs to name.
     fn pace(&mut self, now: Instant) -> u32 {
-        let age = now.saturating_duration_since(self.period);
-        if age >= PERIOD {
-            (self.period, self.ended) = (now, [0, if age < 2 * PERIOD { self.ended[0] } else { 0 }]);
+        let age = now.saturating_duration_since(self.began);
+        if age >= self.period() {
+            (self.began, self.ended) = (now, [0, if age < 2 * self.period() { self.ended[0] } else { 0 }]);
         }
         Some(self.ended[0].max(self.ended[1]).min(MOST)).filter(|pace| *pace >= FEWEST).unwrap_or(0)
     }
@@ -76,5 +89,27 @@ impl Queue {
         self.draining = true;
         self.ahead.may_start.clear();
         if self.recovered { self.store.set(SETTING, &self.ahead.may_start) } else { Ok(()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The size of the list after 100 jobs that end this many milliseconds apart.
+    fn pace(apart: u64, sync: u64) -> u32 {
+        let (start, mut pace) = (Instant::now(), 0);
+        let mut ahead = Ahead::new(start);
+        for job in 0..100 {
+            ahead.count_end();
+            ahead.count_sync(Duration::from_millis(sync));
+            pace = ahead.pace(start + Duration::from_millis(job * apart));
+        }
+        pace
+    }
+
+    #[test]
+    fn jobs_are_named_ahead_only_while_syncs_would_slow_them() {
+        assert_eq!([pace(1, 0), pace(30, 0), pace(30, 25), pace(1000, 25)], [MOST, 0, MOST, 0]);
     }
 }
