@@ -57,7 +57,7 @@ fn a_container_becomes_an_image_with_its_network_and_volumes() {
         "kill_policy": {"grace_period": {"nanoseconds": 1_500_000_000}},
     }));
     let expected = json!({
-        "entrypoint": "/bin/web", "command": ["-p"], "image": "docker.io/library/debian:latest", "pull": "always",
+        "entrypoint": "/bin/web", "command": ["-p"], "image": "docker://docker.io/library/debian:latest", "pull": "always",
         "fetch": ["http://h/a.tgz?x#unpack,cache=no", "/b.zip#to=b.zip,unpack=no"],
         "network": "net", "port": ["8080:80"], "volume": ["/a:/b:ro"], "rlimit": ["nofile=5:6"], "grace": "1.5s",
         "health": {"http": "80/ok", "delay": "15s", "interval": "10s", "timeout": "20s", "start_period": "10s", "retries": 2},
