@@ -54,6 +54,7 @@ impl Tasks {
         let (mut spec, mut ids) = (JobSpec::default(), Vec::new());
         spec.scratch = true;
         spec.user = tasks.first().ok_or_else(|| Refusal("tasks is empty: give at least one".into()))?.1.user.clone();
+        spec.cpu_weight = tasks.iter().flat_map(|(_, job)| job.cpu_weight).reduce(|a, b| (a + b).min(10_000));
         let limits_disk = tasks.iter().all(|(_, job)| job.disk.is_some());
         for (index, (id, mut job)) in tasks.into_iter().enumerate() {
             let refuse = |field, why| Err(Refusal(format!("tasks[{index}].{field} {why}")));

@@ -8,7 +8,7 @@ use std::{
 };
 
 use clap::{Args, Subcommand};
-use jobcell::{Command, JobSpec, Signal, Stdio};
+use jobcell::{Command, JobSpec, Outcome, Signal, Stdio};
 use jobcell_agent::api::{Code, Problem};
 use jobcell_cli::say;
 use jobcell_mesos::{Tasks, Update};
@@ -78,11 +78,12 @@ impl Execute {
 }
 
 fn execute(tasks: &Tasks) -> Result<jobcell::Report> {
-    let mut signals = Signals::new([Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM].map(Signal::number))?;
+    let stopping = [Signal::HUP, Signal::INT, Signal::QUIT, Signal::TERM].map(Signal::number);
+    let mut signals = Signals::new(stopping.into_iter().filter(|signal| !jobcell_sys::signals::is_ignored(*signal)))?;
     let started = Command::from(JobSpec::clone(&tasks.spec)).stdin(Stdio::null()).spawn();
     let mut job = started.map_err(|error| Code::Invalid.because(error))?;
     tell(tasks.starting());
-    let (mut is_running, mut health) = (false, None);
+    let (mut is_running, mut health, mut asked) = (false, None, None);
     let is_checked = tasks.spec.jobs().any(|job| job.health.is_some());
     loop {
         let report = job.try_wait();
@@ -97,10 +98,17 @@ fn execute(tasks: &Tasks) -> Result<jobcell::Report> {
         {
             tell(tasks.checked(healthy));
         }
-        if let Some(report) = report {
+        for signal in signals.pending().filter_map(Signal::new) {
+            asked = Some(signal);
+            let _has_ended = job.cancel(signal);
+        }
+        if let Some(mut report) = report {
+            // A Ctrl-C reaches the task too, which may have been quicker.
+            if report.outcome == Outcome::Signaled && report.signal == asked {
+                report.outcome = Outcome::Canceled;
+            }
             return Ok(report);
         }
         let _ = poll(&mut [PollFd::new(&job, PollFlags::IN)], PERIOD.try_into().ok().as_ref());
-        signals.pending().filter_map(Signal::new).for_each(|signal| _ = job.cancel(signal));
     }
 }
