@@ -85,7 +85,8 @@ fn a_running_job_can_be_resized_within_what_is_free() {
     jobcell("resize 1 --memory 150M").refused("other jobs leave only");
     jobcell("resize 1").refused("nothing to change");
     ok("resize 1 --memory 80M --cpus 2");
-    assert_eq!(json("status")["used"], serde_json::json!({ "cpus": 3.0, "memory_bytes": 180 << 20 }));
+    let used = &json("status")["used"];
+    assert!(used["cpus"] == 3.0 && used["memory_bytes"] == 180 << 20, "{used}");
     assert_eq!(show(1)["spec"]["memory"], "80MiB");
     open_gate();
     ends(1, Outcome::Exited, 0);

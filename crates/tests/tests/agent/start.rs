@@ -75,7 +75,8 @@ fn an_agent_started_by_hand_takes_over_and_its_options_stay() {
     let first = serving();
     drop(Agent::start("--cpus 7 --memory 300M"));
     assert!(!first.is_alive());
-    assert_eq!(json("status")["capacity"], serde_json::json!({ "cpus": 7.0, "memory_bytes": 300 << 20 }));
+    let capacity = &json("status")["capacity"];
+    assert!(capacity["cpus"] == 7.0 && capacity["memory_bytes"] == 300 << 20, "{capacity}");
     open_gate();
     ends(1, Outcome::Exited, 0);
     stop(serving(), Signal::TERM);
