@@ -1,5 +1,6 @@
 //! The HTTP API. Each request is a type, from which the client, the server and the OpenAPI document all work.
 
+pub mod condor;
 mod id;
 mod job;
 mod problem;

@@ -1,6 +1,6 @@
 //! Frees the disk: of the files of removed jobs, of events that nobody needs, and of results past their retention.
 
-mod delete;
+pub mod delete;
 
 use std::{process::Command, sync::Arc, time::Duration};
 

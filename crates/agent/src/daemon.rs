@@ -210,7 +210,8 @@ pub fn run(home: Home, mut options: Options, starter: &Path) -> Result<(), Probl
         bytes: memory.bytes(),
         gpus: jobcell::Gpus::find().map_or(0, |gpus| gpus.total().into()),
     };
-    let (queue, failure) = Handle::spawn(Host { home, pool, capacity, most_running, epoch }, store).map_err(failed)?;
+    let host = Host { home, pool, capacity, most_running, epoch, condor: Default::default() };
+    let (queue, failure) = Handle::spawn(host, store).map_err(failed)?;
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
     let last_words = runtime.block_on(async {
         let signal = tokio::task::spawn_blocking(move || farewell(&signals));
@@ -222,6 +223,7 @@ pub fn run(home: Home, mut options: Options, starter: &Path) -> Result<(), Probl
             log(format_args!("serving {capacity} on {socket}; {} running, {} queued", status.running, status.queued));
         }
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+        tokio::spawn(crate::condor::run(queue.clone()));
         tokio::spawn(collector.run(options.retention.map(|retention| retention.0)));
         let last_words = tokio::select! {
             words = signal => words.unwrap_or_default(),

@@ -12,6 +12,7 @@
 pub mod api;
 mod client;
 mod collect;
+mod condor;
 mod daemon;
 mod home;
 mod place;

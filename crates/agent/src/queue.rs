@@ -13,6 +13,7 @@
 mod after;
 mod ahead;
 mod change;
+mod condor;
 mod handle;
 mod launch;
 mod list;
@@ -78,6 +79,7 @@ pub struct Host {
     /// Names this boot and this directory of keepers' records. Only while both stay the same does a missing record
     /// prove that a job never started.
     pub epoch: String,
+    pub condor: crate::condor::Shared,
 }
 
 /// A job whose keeper is alive.
@@ -210,6 +212,14 @@ impl Queue {
 
     /// Makes one change to jobs, in the store and in the scheduler.
     fn change(&mut self, entry: &Entry, kind: EventKind) -> Result<()> {
+        match self.store.cluster(entry.slice.batch)? {
+            Some(base) => self.change_cluster(&base, entry, kind),
+            None => self.change_plainly(entry, kind),
+        }
+    }
+
+    /// The same without regard to their ads.
+    fn change_plainly(&mut self, entry: &Entry, kind: EventKind) -> Result<()> {
         self.scheduler.withdraw(entry.waiting());
         match entry.state {
             State::Queued => self.enqueue(entry)?,

@@ -5,6 +5,7 @@
 
 mod batches;
 mod columns;
+mod condor;
 mod events;
 mod jobs;
 mod room;
@@ -22,6 +23,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 pub use batches::{Batch, Label};
 use columns::Json;
+pub use condor::Letter;
 pub use jobs::Entry;
 pub use room::Space;
 

@@ -89,6 +89,7 @@ impl Member {
             ("disk", job.disk.is_some()),
             ("fetch", !job.fetch.is_empty()),
             ("output", !job.output.is_empty()),
+            ("delivery", job.delivery != Default::default()),
             ("network", job.network.is_some()),
             ("port", !job.port.is_empty()),
             ("sandbox", job.sandbox || job.unix_sockets || job.called_from.is_some()),

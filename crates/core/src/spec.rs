@@ -10,7 +10,7 @@ pub use self::confinement::Prepared;
 use crate::{
     Bandwidth, CpuSet, Cpus, Device, Health, InvalidValue, Member, Network, Port, Restart, Rlimit, Rootfs, Size, Span,
     Text, Volume,
-    surroundings::{Fetch, ImageSource, Output, Pull},
+    surroundings::{Delivery, Fetch, ImageSource, Output, Pull},
 };
 
 /// Less than this cannot hold a process.
@@ -130,6 +130,9 @@ pub struct JobSpec {
     /// What to bring back from the scratch.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub output: Vec<Output>,
+    /// What else to bring back, and when not to.
+    #[serde(skip_serializing_if = "is_default")]
+    pub delivery: Delivery,
     /// The container image to run in. `command` follows its entrypoint, and may be empty.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<ImageSource>,
@@ -240,6 +243,7 @@ impl JobSpec {
             || (self.disk.is_some() && self.image.is_none())
             || !self.fetch.is_empty()
             || !self.output.is_empty()
+            || !self.delivery.new_files.is_empty()
     }
 
     /// Whether something must be prepared before the job, and undone after it.
@@ -256,7 +260,7 @@ impl JobSpec {
     pub fn anchor(&mut self, directory: &Path) {
         self.anchor_mounts(directory);
         self.fetch.iter_mut().for_each(|input| input.anchor(directory));
-        self.output.iter_mut().for_each(|output| output.anchor(directory));
+        self.output.iter_mut().chain(&mut self.delivery.new_files).for_each(|output| output.anchor(directory));
         self.image.iter_mut().for_each(|image| image.anchor(directory));
         self.member.iter_mut().for_each(|member| member.job.anchor(directory));
     }

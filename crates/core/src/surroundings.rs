@@ -1,9 +1,11 @@
 //! What a job is given and gives back: inputs, outputs and an image.
 
+mod delivery;
 mod fetch;
 mod image;
 mod output;
 
+pub use delivery::Delivery;
 pub use fetch::{Checksum, Fetch, HashKind, Url};
 pub use image::{ImageName, ImageSource, Pull};
 pub use output::Output;

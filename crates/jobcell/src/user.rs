@@ -29,13 +29,13 @@ pub struct Identity {
 impl Identity {
     /// Who made this connection to a Unix socket, according to the kernel.
     pub fn of_peer(socket: &impl AsFd) -> Result<Self, Error> {
-        let peer = rustix::net::sockopt::socket_peercred(socket).map_err(Error::io("identify a client"))?;
+        let (uid, gid) = jobcell_sys::peer_ids(socket).map_err(Error::io("identify a client"))?;
         let groups = [64, MOST_GROUPS].into_iter().map(|room| {
             let mut groups = vec![0; room];
             jobcell_sys::peer_groups(socket, &mut groups).map(|count| groups[..count].to_vec())
         });
         let groups = groups.flatten().next().ok_or_else(|| Error::Refused("cannot learn a client's groups".into()))?;
-        Ok(Self { uid: peer.uid.as_raw(), gid: peer.gid.as_raw(), groups })
+        Ok(Self { uid, gid, groups })
     }
 }
 

@@ -101,6 +101,15 @@ pub fn has_cgroup_programs(cgroup: impl AsFd) -> bool {
     })
 }
 
+/// The user and group of a Unix socket's peer. rustix's call fails for one outside our PID namespace, whose pid is 0.
+pub fn peer_ids(socket: impl AsFd) -> Result<(u32, u32)> {
+    let mut credentials = [0u32; 3];
+    let (fd, mut len) = (socket.as_fd().as_raw_fd(), size_of_val(&credentials) as u32);
+    // SAFETY: the buffer has the length that is given.
+    unsafe { call!(getsockopt, fd, net::SOL_SOCKET, net::SO_PEERCRED, credentials.as_mut_ptr(), &raw mut len)? };
+    Ok((credentials[1], credentials[2]))
+}
+
 /// Puts the supplementary groups of a Unix socket's peer into `groups`, and returns how many there are.
 pub fn peer_groups(socket: impl AsFd, groups: &mut [u32]) -> Result<usize> {
     let mut len = size_of_val(groups) as u32;

@@ -45,6 +45,8 @@ macro_rules! requests {
     )*};
 }
 
+pub(super) use requests;
+
 impl Operation for Submission {
     const METHOD: Method = Method::POST;
     const PATH: &'static str = "/v1/jobs";

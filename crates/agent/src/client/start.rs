@@ -58,10 +58,9 @@ impl Client {
             Err(error) => return Err(trouble("connect to", &socket)(error)),
         };
         // A submission holds the caller's environment, which only they and root may see.
-        let peer =
-            rustix::net::sockopt::socket_peercred(&stream).map_err(|error| trouble("ask", &socket)(error.into()))?.uid;
-        if !peer.is_root() && peer != rustix::process::geteuid() {
-            let (socket, peer) = (socket.display(), peer.as_raw());
+        let (peer, _) = jobcell_sys::peer_ids(&stream).map_err(|error| trouble("ask", &socket)(error.into()))?;
+        if peer != 0 && peer != rustix::process::geteuid().as_raw() {
+            let socket = socket.display();
             return Err(Code::Forbidden
                 .because(format_args!("{socket} is user {peer}'s agent: act as them, or set JOBCELL_HOME")));
         }

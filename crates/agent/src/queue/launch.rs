@@ -81,6 +81,7 @@ impl Queue {
             }
             let entry = Entry { state: State::Running, started: Some(Timestamp::now()), ..entry };
             self.store.change(&entry, EventKind::Started)?;
+            self.condor_started(&entry)?;
             starts.push((entry, grant));
             if starts.len() >= PER_TURN {
                 self.backlog = true;
@@ -151,7 +152,8 @@ impl Queue {
     pub(super) fn start(&mut self, starts: Vec<(Entry, Grant)>, now: Instant) -> Result<()> {
         let mut failures = Vec::new();
         for (entry, grant) in starts {
-            match self.launch(&entry)?.map(|launch| self.hand_over(entry.key(), &launch)) {
+            let key = entry.key();
+            match self.launch(&entry)?.map(|launch| self.hand_over(key, &self.condor_launch(key, launch)?)) {
                 Some(Ok(watch)) => self.watch(entry.key(), Running { watch, grant, stuck: false })?,
                 failure => {
                     self.scheduler.release(grant);
@@ -212,7 +214,10 @@ impl Queue {
     }
 
     pub(super) fn end(&mut self, entry: Entry, report: Report) -> Result<()> {
-        self.store_end(entry, report).and_then(|ended| self.pass_on(vec![ended]))
+        let ended = self.store_end(entry, report)?;
+        // A job from a submit file may have been held or queued again instead.
+        let goes_on = self.store.first(ended.slice.into(), Filter::Unfinished)?.is_some();
+        if goes_on { Ok(()) } else { self.pass_on(vec![ended]) }
     }
 
     pub(super) fn store_end(&mut self, entry: Entry, report: Report) -> Result<Entry> {

@@ -71,12 +71,13 @@ impl Queue {
         let submission = batch.submission.as_ref();
         let has_item = entry.slice.count() == 1 && submission.is_some_and(|submission| submission.each.is_some());
         let item = if has_item { self.store.item(entry.slice.start())? } else { None };
+        let command = || submission.map(|submission| submission.command_for(item.as_ref()));
         Ok(Job {
             id: batch.label.id(caller.uid, Some(entry.slice)),
             count: entry.slice.count(),
             state: entry.state,
             uid: entry.uid,
-            command: submission.map(|submission| submission.command_for(item.as_ref())).unwrap_or_default(),
+            command: self.condor_command(entry.slice.start())?.or_else(command).unwrap_or_default(),
             members: submission.iter().flat_map(|it| &it.spec.member).map(|member| member.name.clone()).collect(),
             priority: entry.priority,
             request: resources(entry.demand),

@@ -53,6 +53,15 @@ impl Queue {
         self.host.pool.check(&spec).map_err(|error| Code::Conflict.because(error))
     }
 
+    pub(super) fn next_number(&self) -> Result<i64> {
+        let mut number = self.store.last_batch()? + 1;
+        // A store that was damaged may have forgotten jobs whose logs are still there.
+        while self.host.home.batch(number).exists() {
+            number += 1;
+        }
+        Ok(number)
+    }
+
     /// Takes a submission that has been validated.
     pub fn submit(&mut self, caller: &Caller, mut submission: Submission) -> Result<Submitted> {
         submission.spec.jobs().try_for_each(|job| check_rights(caller, job))?;
@@ -108,11 +117,7 @@ impl Queue {
             let fix = "free some of it, for instance with `jobcell gc --older-than 7d`";
             return Err(Code::DiskFull.because(format_args!("{DISK_FULL}, so it takes no new jobs: {fix}")).into());
         }
-        let mut number = self.store.last_batch()? + 1;
-        // A store that was damaged may have forgotten jobs whose logs are still there.
-        while self.host.home.batch(number).exists() {
-            number += 1;
-        }
+        let number = self.next_number()?;
         let Indexes { first, last } = array.unwrap_or(Indexes { first: 0, last: 0 });
         let state = if submission.hold { State::Held } else { State::Queued };
         let entry = Entry::new(Slice { batch: number, first, last }, caller.uid, state, demand);

@@ -26,29 +26,35 @@ pub fn routes() -> Routes {
     fn or_term(signal: Option<Signal>) -> Signal {
         signal.unwrap_or(Signal::TERM)
     }
-    Routes::default()
-        .json(|it: Context, (), GetStatus {}| async move { it.call(|queue, _| Ok(queue.status())).await })
-        .json(drain)
-        .json(collect)
-        .json(submit)
-        .json(|it: Context, (), list: ListJobs| async move { it.call(move |queue, caller| queue.list(caller, &list)).await })
-        .json(show)
-        .json(remove)
-        .json(wait)
-        .raw(Document::log, logs::read)
-        .json(|it, id, Kill { signal }| act(it, id, Action::Kill(or_term(signal))))
-        .json(|it, id, SendSignal { signal }| act(it, id, Action::Signal(or_term(signal))))
-        .json(|it, id, Hold {}| act(it, id, Action::Hold))
-        .json(|it, id, Release {}| act(it, id, Action::Release))
-        .json(|it, id, Suspend {}| act(it, id, Action::Suspend))
-        .json(|it, id, Resume {}| act(it, id, Action::Resume))
-        .json(|it, id, resize: Resize| act(it, id, Action::Resize(resize)))
-        .json(|it, id, Retry { resize }| act(it, id, Action::Retry(resize)))
-        .raw(Document::json::<Exec>, exec::run)
-        .json(events)
-        .json(|it: Context, (), ListConsumers {}| async move { it.call(|queue, caller| queue.store.consumers(caller.uid)).await })
-        .json(acknowledge)
-        .json(remove_consumer)
+    let routes =
+        Routes::default()
+            .json(|it: Context, (), GetStatus {}| async move { it.call(|queue, _| Ok(queue.status())).await })
+            .json(drain)
+            .json(collect)
+            .json(submit)
+            .json(|it: Context, (), list: ListJobs| async move {
+                it.call(move |queue, caller| queue.list(caller, &list)).await
+            })
+            .json(show)
+            .json(remove)
+            .json(wait)
+            .raw(Document::log, logs::read)
+            .json(|it, id, Kill { signal }| act(it, id, Action::Kill(or_term(signal))))
+            .json(|it, id, SendSignal { signal }| act(it, id, Action::Signal(or_term(signal))))
+            .json(|it, id, Hold {}| act(it, id, Action::Hold))
+            .json(|it, id, Release {}| act(it, id, Action::Release))
+            .json(|it, id, Suspend {}| act(it, id, Action::Suspend))
+            .json(|it, id, Resume {}| act(it, id, Action::Resume))
+            .json(|it, id, resize: Resize| act(it, id, Action::Resize(resize)))
+            .json(|it, id, Retry { resize }| act(it, id, Action::Retry(resize)))
+            .raw(Document::json::<Exec>, exec::run)
+            .json(events)
+            .json(|it: Context, (), ListConsumers {}| async move {
+                it.call(|queue, caller| queue.store.consumers(caller.uid)).await
+            })
+            .json(acknowledge)
+            .json(remove_consumer);
+    super::condor::add(routes)
 }
 
 impl Context {

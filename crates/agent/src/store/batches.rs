@@ -136,7 +136,7 @@ impl Store {
     pub(super) fn count_jobs(&self, batch: i64, change: i64) -> Result<()> {
         self.run("UPDATE batches SET jobs = jobs + ? WHERE number = ?", (change, batch))?;
         if change < 0 && self.run("DELETE FROM batches WHERE number = ? AND jobs <= 0", [batch])? > 0 {
-            for table in ["environments", "items", "attempts"] {
+            for table in ["environments", "items", "attempts", "condor_clusters", "condor_ads"] {
                 self.run(&format!("DELETE FROM {table} WHERE batch = ?"), [batch])?;
             }
         }

@@ -18,6 +18,8 @@ const RECONCILE: &str = "
     DELETE FROM items WHERE batch NOT IN (SELECT number FROM batches);
     DELETE FROM waits WHERE NOT EXISTS (SELECT * FROM jobs WHERE jobs.batch = awaited AND state != 'ended'
         AND jobs.first <= waits.last AND jobs.last >= waits.first);
+    DELETE FROM condor_clusters WHERE batch NOT IN (SELECT number FROM batches);
+    DELETE FROM condor_ads WHERE batch NOT IN (SELECT number FROM batches);
     DELETE FROM settings WHERE name = 'epoch';
     UPDATE consumers SET seq = min(seq, (SELECT ifnull(max(seq), 0) FROM events))";
 
@@ -52,9 +54,8 @@ impl Store {
                 // Lets SQLite read a file that is shorter than its header says.
                 && old.execute_batch("PRAGMA writable_schema = ON").is_ok()
             {
-                for table in
-                    ["settings", "batches", "environments", "items", "jobs", "waits", "attempts", "events", "consumers"]
-                {
+                let tables = "settings batches environments items jobs waits attempts events consumers";
+                for table in tables.split(' ').chain(["condor_clusters", "condor_ads", "condor_outbox"]) {
                     let _unreadable = copy(&old, new, table);
                 }
             }

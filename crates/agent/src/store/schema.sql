@@ -102,3 +102,24 @@ CREATE TABLE trash (
     uid INTEGER NOT NULL,
     PRIMARY KEY (batch, last)
 ) STRICT, WITHOUT ROWID;
+
+-- Numbers of submissions that were set aside for clusters of HTCondor jobs, and are not yet used.
+CREATE TABLE condor_numbers (number INTEGER PRIMARY KEY, uid INTEGER NOT NULL) STRICT;
+
+-- What the ads of a cluster share, and how each job's differs from that.
+CREATE TABLE condor_clusters (batch INTEGER PRIMARY KEY, periodic INTEGER NOT NULL, ad_json TEXT NOT NULL) STRICT;
+CREATE TABLE condor_ads (
+    batch INTEGER NOT NULL,
+    proc INTEGER NOT NULL,
+    ad_json TEXT NOT NULL,
+    PRIMARY KEY (batch, proc)
+) STRICT, WITHOUT ROWID;
+
+-- Records for event logs, stored with the change that they tell of, until they have been written.
+CREATE TABLE condor_outbox (
+    seq INTEGER PRIMARY KEY AUTOINCREMENT,
+    uid INTEGER NOT NULL,
+    identity_json TEXT NOT NULL,
+    path TEXT NOT NULL,
+    text TEXT NOT NULL
+) STRICT;

@@ -22,6 +22,8 @@ pub enum Command {
     Run(Box<Run>),
     /// Say which limits this host can enforce for you, and how to get the rest
     Doctor(Doctor),
+    /// Run HTCondor's submit files and commands: see `jobcell condor help`
+    Condor,
     /// Queue a job or an array of jobs, and print each id
     Submit(Box<Submit>),
     /// List the jobs that have not ended

@@ -160,7 +160,7 @@ impl Session {
                 writeln!(self.out, "{schema:#}")?;
                 Ok(0)
             }
-            Command::Run(_) | Command::Mesos(_) | Command::Doctor(_) => {
+            Command::Run(_) | Command::Mesos(_) | Command::Doctor(_) | Command::Condor => {
                 Err(Code::Invalid.because("this command belongs to `jobcell`: run that, not `jobcell-queue`").into())
             }
             Command::Agent(options) => Ok(jobcell_agent::run(Home::find()?, options, &program()?).map(|()| 0)?),

@@ -7,6 +7,7 @@
 // Rust's own `main` would ignore SIGPIPE and reopen closed streams, and the job would inherit both.
 #![no_main]
 
+mod delivery;
 mod disk;
 mod errand;
 mod home;
@@ -64,6 +65,7 @@ struct Task<'a> {
     /// The user and group of the job, where its image has chosen others than those of `rights`.
     runs_as: Option<(u32, u32)>,
     outputs: Vec<Output>,
+    delivery: Option<delivery::Delivery>,
     disk: Option<disk::Limit>,
 }
 
@@ -120,7 +122,7 @@ fn carry_out(post: &mut Post, record: &Record) -> Result<Report, Halt> {
     }
     let account = post.account(spec.user.as_deref().filter(|_| spec.image.is_none()))?;
     let rights = account.map_or(Rights::Own, |it| Rights::Of { uid: it.uid, gid: it.gid, groups: it.groups });
-    let mut task = Task { post, spec, record, rights, runs_as: None, outputs: Vec::new(), disk: None };
+    let mut task = Task { post, spec, record, rights, runs_as: None, outputs: Vec::new(), delivery: None, disk: None };
     STEPS.iter().try_for_each(|step| (step.prepare)(&mut task))?;
     let mut report = task.post.run(&task.spec, task.disk.as_mut().map(|limit| limit as &mut dyn Warden))??;
     if report.outcome != Outcome::FailedToStart {

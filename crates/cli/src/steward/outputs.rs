@@ -5,7 +5,7 @@ use std::io;
 use jobcell::{OWN_FAILURE, Report, Text, surroundings::Output};
 use jobcell_stage::{Rights, output};
 
-use crate::{Halt, Step, Task, errand::Errand, record::Record};
+use crate::{Halt, Step, Task, delivery::Delivery, errand::Errand, record::Record};
 
 /// Noted with the outputs and the rights, for as long as the scratch has the only whole copy.
 const DELIVERING: &str = "delivering";
@@ -13,6 +13,7 @@ const DELIVERING: &str = "delivering";
 pub const STEP: Step = Step {
     prepare: |task| {
         task.outputs = std::mem::take(&mut task.spec.output);
+        task.delivery = Some(Delivery::begin(task)?);
         Ok(())
     },
     conclude,
@@ -20,7 +21,8 @@ pub const STEP: Step = Step {
 };
 
 fn conclude(task: &mut Task, report: &mut Report) {
-    let outputs = std::mem::take(&mut task.outputs);
+    let mut outputs = std::mem::take(&mut task.outputs);
+    task.delivery.iter().for_each(|delivery| delivery.amend(task, report, &mut outputs));
     if outputs.is_empty() {
         return;
     }

@@ -1,0 +1,236 @@
+//! From a job's ad to what the agent starts.
+//!
+//! The command is `jobcell --condor-start PROGRAM ARGUMENT...`. As the job's user it does what a [`Start`] says, and
+//! then becomes the program. The steward moves the files.
+
+mod needs;
+mod transfer;
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use jobcell_core::{JobSpec, Rlimit, Size, Span, Text};
+use serde::{Deserialize, Serialize};
+
+pub use self::{
+    needs::Needs,
+    transfer::{inputs, transfers},
+};
+use crate::{
+    classad::{Ad, Dialect, Expr, Scope, Value},
+    universe, words,
+};
+
+/// The argument of `jobcell` that starts a job.
+pub const START_ARGUMENT: &str = "--condor-start";
+/// The variable that holds the [`Start`].
+pub const START_VARIABLE: &str = "JOBCELL_CONDOR_START";
+/// In the job's directory: a link whose text is `CODE SUBCODE REASON`, if the program could not be started. A link
+/// appears whole, and the agent reads it without opening anything of the user's.
+pub const FAILURE: &str = ".failure";
+/// Where a container finds the job's directory, and what else it needs of the host.
+const INSIDE: &str = "/.condor";
+/// The variables that tell libraries how many threads to use.
+const THREADS: &str = "CUBACORES GOMAXPROCS JULIA_NUM_THREADS MKL_NUM_THREADS NUMEXPR_NUM_THREADS OMP_NUM_THREADS \
+    OMP_THREAD_LIMIT OPENBLAS_NUM_THREADS PYTHON_CPU_COUNT ROOT_MAX_THREADS TF_LOOP_PARALLEL_ITERATIONS TF_NUM_THREADS";
+
+/// What is wrong with one attribute of a job.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{attribute}: {why}")]
+pub struct Fault {
+    /// Its name.
+    pub attribute: String,
+    /// The cause and the fix.
+    pub why: String,
+}
+
+fn fault<E: ToString>(attribute: &str) -> impl Fn(E) -> Fault {
+    move |why| Fault { attribute: attribute.into(), why: why.to_string() }
+}
+
+/// What is done inside the job, before its program runs.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    /// The job's own directory, which has its ads.
+    pub directory: Text,
+    /// The files of its input, output and error. Without one, the stream stays the agent's.
+    pub streams: [Option<String>; 3],
+    /// Whether to keep what earlier runs have printed.
+    pub append: bool,
+    /// Whether it is in a scratch with its inputs, where each node has a directory named by its number.
+    pub in_scratch: bool,
+    /// Whether a program that may not be executed is copied, as a transfer would have done.
+    pub may_copy: bool,
+    /// The nodes of a parallel job.
+    pub nodes: Option<u32>,
+    /// Whether a parallel job waits for all its nodes, not only the first.
+    pub wait_for_all: bool,
+    /// The exit code at which the program is started again.
+    pub checkpoint: Option<i32>,
+    /// Why it is to be held at once.
+    pub refusal: Option<String>,
+}
+
+/// Where a job starts.
+#[derive(Debug, Clone, Copy)]
+pub struct Site<'a> {
+    /// The `jobcell` program.
+    pub program: &'a Path,
+    /// A directory for this one run.
+    pub directory: &'a Path,
+    /// The agent's home.
+    pub home: &'a Path,
+    /// The machine's ad.
+    pub machine: &'a Ad,
+}
+
+/// One run of a job.
+#[derive(Debug)]
+pub struct Launch {
+    /// What to start.
+    pub spec: JobSpec,
+    /// What to put into its directory: each name with its text.
+    pub files: Vec<(&'static str, String)>,
+}
+
+/// Expands `$$(Attribute)`, `$$(Attribute:default)` and `$$([expression])` from the machine's ad.
+fn expand(text: &str, job: &Ad, slot: &Ad) -> Result<String, String> {
+    let (mut result, mut rest) = (String::new(), text);
+    while let Some((before, after)) = rest.split_once("$$(")
+        && let Some((body, after)) = crate::closing(after)
+    {
+        let (name, default) = body.split_once(':').map_or((body, None), |(name, default)| (name, Some(default)));
+        let value = match body.strip_prefix('[').and_then(|body| body.strip_suffix(']')) {
+            Some(text) => {
+                Expr::parse(text, Dialect::Old).map_or(Value::Error, |it| Scope::new(job, Some(slot)).eval(&it))
+            }
+            None if name.eq_ignore_ascii_case("DollarDollar") => "$$".into(),
+            None => match (slot.value(name), job.value(name), default) {
+                (Value::Undefined, Value::Undefined, Some(default)) => default.into(),
+                (Value::Undefined, value, _) | (value, ..) => value,
+            },
+        };
+        if matches!(value, Value::Undefined | Value::Error) {
+            return Err(format!("$$({body}) has no value on this machine: give a default, as in $$(Name:default)"));
+        }
+        result.extend([before, &value.to_text()]);
+        rest = after;
+        if text.matches("$$(").nth(100).is_some() || result.len() > 2 << 20 {
+            return Err("it has more than 100 of $$(), or grows beyond 2 MiB: shorten it".into());
+        }
+    }
+    Ok(result + rest)
+}
+
+fn seconds(ad: &Ad, name: &str) -> Option<Span> {
+    ad.int(name)
+        .and_then(|seconds| u32::try_from(seconds).ok())
+        .map(|seconds| Span(Duration::from_secs(seconds.into())))
+}
+
+/// The attribute that limits a run's time, and the limit.
+pub(crate) fn time_limit(ad: &Ad) -> Option<(&'static str, Span)> {
+    let limits =
+        ["AllowedExecuteDuration", "AllowedJobDuration"].into_iter().filter_map(|it| Some((it, seconds(ad, it)?)));
+    limits.filter(|(_, limit)| !limit.0.is_zero()).min_by_key(|(_, limit)| limit.0)
+}
+
+/// A path of a job's, from its initial directory.
+pub fn path(ad: &Ad, name: &str) -> PathBuf {
+    Path::new(&ad.text("Iwd").unwrap_or_default()).join(name)
+}
+
+/// The files of a job's input, output and error.
+pub fn streams(ad: &Ad) -> [Option<String>; 3] {
+    ["In", "Out", "Err"].map(|stream| {
+        let name = ad.given(stream).filter(|name| name != "/dev/null")?;
+        let remapped = transfer::remap(ad, "TransferOutputRemaps", &name).filter(|_| stream != "In" && transfers(ad));
+        Some(path(ad, &remapped.unwrap_or(name)).to_string_lossy().into())
+    })
+}
+
+impl Launch {
+    /// Translates an ad, or says why this machine cannot run it.
+    pub fn new(ad: &Ad, site: Site) -> Result<(Self, Needs), Fault> {
+        let needs = Needs::of(ad, site.machine)?;
+        let (mut ad, slot) = (ad.clone(), needs.slot(site.machine));
+        let late = ["Cmd", "Args", "Arguments", "Environment", "In", "Out", "Err", "TransferInput", "TransferOutput"];
+        for name in late.into_iter().chain(["TransferOutputRemaps", "ContainerImage", "DockerImage"]) {
+            if let Some(text) = ad.text(name).filter(|text| text.contains("$$(")) {
+                ad.set(name, expand(&text, &ad, &slot).map_err(fault(name))?);
+            }
+        }
+        let (ad, mut spec) = (&ad, JobSpec::default());
+        let workdir = ad.text("Iwd").filter(|iwd| iwd.starts_with('/')).ok_or("it is not an absolute path");
+        let workdir = workdir.map_err(fault("Iwd"))?;
+        let mut start = Start {
+            directory: Text::new(site.directory),
+            streams: streams(ad),
+            append: ad.denies("EraseOutputAndErrorOnRestart") && ad.int("NumJobStarts") > Some(1),
+            in_scratch: transfers(ad),
+            may_copy: !ad.denies("TransferExecutable"),
+            nodes: (ad.int("JobUniverse") == Some(universe::PARALLEL)).then_some(needs.nodes),
+            wait_for_all: ad.text("ParallelShutdownPolicy").is_some_and(|it| it.eq_ignore_ascii_case("WAIT_FOR_ALL")),
+            checkpoint: ad.int("SuccessCheckpointExitCode").map(|code| code as i32),
+            refusal: None,
+        };
+        let program = ad.given("Cmd").ok_or("name the program to run, also for a container").map_err(fault("Cmd"))?;
+        let program = if start.in_scratch {
+            transfer::arrange(ad, &program, start.nodes, &mut spec)?
+        } else {
+            spec.workdir = Some(Text::new(workdir));
+            path(ad, &program).to_string_lossy().into()
+        };
+        let arguments = words::arguments(ad).map_err(fault("Arguments"))?;
+        let starter = transfer::contain(ad, site, &mut start, &mut spec)?;
+        let words = [START_ARGUMENT, &program].into_iter().chain(arguments.iter().map(String::as_str));
+        spec.command = [Text::new(starter)].into_iter().chain(words.map(Text::new)).collect();
+
+        let mut set = |name: &str, value: &str| spec.env.insert(Text::new(name), Text::new(value));
+        THREADS.split(' ').for_each(|name| drop(set(name, &needs.cpus_each.to_string())));
+        ad.given("OSHomeDir").filter(|_| transfer::image(ad).is_none()).map(|home| set("HOME", &home));
+        words::environment(ad).map_err(fault("Environment"))?.iter().for_each(|(name, value)| drop(set(name, value)));
+        set("BATCH_SYSTEM", "HTCondor");
+        set("_CONDOR_SLOT", "slot1");
+        if ad.holds("WantIOProxy") || start.nodes.is_some() {
+            set("JOBCELL_HOME", &site.home.to_string_lossy());
+        }
+        start.attach(&mut spec);
+
+        (spec.memory, spec.gpus) = (needs.memory, Some(needs.gpus).filter(|gpus| *gpus > 0));
+        (spec.timeout, spec.grace) = (time_limit(ad).map(|(_, limit)| limit), seconds(ad, "JobMaxVacateTime"));
+        for (name, resource, unit) in [("CoreSize", "core", 1), ("StackSize", "stack", 1024)] {
+            let size = ad.int(name).and_then(|size| u64::try_from(size).ok()).map(|size| size.saturating_mul(unit));
+            let limit = size.map(|size| format!("{resource}={}", Size::from_bytes(size)).parse::<Rlimit>());
+            spec.rlimit.extend(limit.transpose().map_err(fault(name))?);
+        }
+        spec.validate().map_err(fault("Cmd"))?;
+        if let Some(text) = spec.command.iter().chain(spec.env.values()).find(|text| text.len() >= 127 << 10) {
+            let attribute = if spec.command.contains(text) { "Arguments" } else { "Environment" };
+            return Err(fault(attribute)(
+                "Linux passes a program at most 128K in one argument or variable: use a file",
+            ));
+        }
+        let mut files = vec![(".job.ad", ad.to_string()), (".machine.ad", slot.to_string())];
+        // They are mounted on these.
+        files.extend(spec.image.iter().flat_map(|_| ["jobcell", "0", "1", "2"].map(|name| (name, String::new()))));
+        Ok((Self { spec, files }, needs))
+    }
+
+    /// A run that only says why the job is to be held.
+    pub fn refusal(fault: &Fault, site: Site) -> Self {
+        let mut spec = JobSpec::new([site.program, START_ARGUMENT.as_ref()]);
+        spec.workdir = Some(Text::new("/"));
+        let refusal = Some(fault.to_string().chars().take(500).collect());
+        Start { directory: Text::new(site.directory), refusal, ..Start::default() }.attach(&mut spec);
+        Self { spec, files: Vec::new() }
+    }
+}
+
+impl Start {
+    fn attach(&self, spec: &mut JobSpec) {
+        spec.env.insert(Text::new(START_VARIABLE), Text::new(serde_json::to_string(self).unwrap_or_default()));
+    }
+}

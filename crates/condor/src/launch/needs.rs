@@ -1,0 +1,125 @@
+//! What a job asks of the machine, and whether the machine can ever give it.
+
+use jobcell_core::Size;
+
+use super::{Fault, fault};
+use crate::{
+    classad::{Ad, Dialect, Scope, Value},
+    universe,
+};
+
+/// HTCondor rounds a request up to this many mebibytes, and jobs have come to rely on it.
+const MEMORY_STEP: i64 = 128;
+const MOST_NODES: i64 = 1024;
+/// Attributes that would change what a job does, and that nothing here honours.
+const UNSUPPORTED: [&str; 8] = [
+    "HookKeyword",
+    "PreCmd",
+    "PostCmd",
+    "DeferralTime",
+    "OutputDestination",
+    "ConcurrencyLimits",
+    "TransferPlugins",
+    "SuccessCheckpointExitBySignal",
+];
+
+/// What is set aside for a job, with all its nodes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Needs {
+    /// Thousandths of a CPU.
+    pub millis: u64,
+    /// Also its limit.
+    pub memory: Option<Size>,
+    /// Its place among its user's jobs.
+    pub priority: i32,
+    /// The GPUs that it has to itself.
+    pub gpus: u32,
+    pub(super) nodes: u32,
+    pub(super) cpus_each: i64,
+    disk_each: i64,
+}
+
+impl Needs {
+    /// Evaluates a job's requests and requirements.
+    pub fn of(ad: &Ad, machine: &Ad) -> Result<Self, Fault> {
+        let scope = Scope::new(ad, Some(machine));
+        if let Some(name) = UNSUPPORTED.into_iter().find(|name| ad.get(name).is_some() && !ad.denies(name)) {
+            return Err(fault(name)("it is not supported: remove it"));
+        }
+        let universe =
+            ad.int("JobUniverse").filter(|it| [universe::VANILLA, universe::LOCAL, universe::PARALLEL].contains(it));
+        let universe = universe.ok_or("it is not supported").map_err(fault("JobUniverse"))?;
+        let nodes = if universe == universe::PARALLEL { ad.int("MaxHosts") } else { Some(1) };
+        let nodes = nodes
+            .filter(|nodes| (1..=MOST_NODES).contains(nodes))
+            .ok_or("give 1 to 1024")
+            .map_err(fault("MaxHosts"))?;
+
+        let request = |resource: &str, default: i64, unit: &str| {
+            let name = format!("Request{resource}");
+            let amount = match ad.get(&name).map(|expr| (scope.eval(expr), expr)) {
+                None | Some((Value::Undefined, _)) if ad.get(&name).is_none_or(|it| it.literal().is_some()) => default,
+                Some((value, _)) if let Some(amount) = value.real().filter(|amount| *amount >= 0.0) => {
+                    amount.ceil() as i64
+                }
+                other => {
+                    let shown = other
+                        .map(|(value, expr)| format!("`{}` is {}", expr.show(Dialect::Old), value.show(Dialect::Old)));
+                    return Err(fault(&name)(format!("{}: make it an amount", shown.unwrap_or_default())));
+                }
+            };
+            let (asked, all) = (amount.saturating_mul(nodes), machine.int(resource).unwrap_or(0));
+            let is_default = ad.get(&name).is_some_and(|expr| expr.literal().is_none()) && amount == default;
+            if asked > all && resource != "Cpus" && !is_default {
+                return Err(fault(&name)(format!(
+                    "the job asks for {asked}{unit}, and this machine has {all}: ask for less"
+                )));
+            }
+            Ok(amount)
+        };
+        let (cpus_each, memory) =
+            (request("Cpus", 1, "")?.clamp(1, 1 << 20), request("Memory", MEMORY_STEP, " MiB")?.max(1));
+        let (disk_each, gpus) = (request("Disk", 1 << 20, " KiB")?, request("GPUs", 0, "")?);
+        for (name, _) in ad.iter() {
+            // Any other resource is one that this machine lacks. `RequestedX` and `RequestRuntime` name none.
+            let resource = name
+                .strip_prefix("Request")
+                .filter(|it| it.starts_with(|c: char| c.is_lowercase()) && !it.starts_with("ed"));
+            resource
+                .filter(|it| machine.get(it).is_none())
+                .map(|it| request(it, 0, &format!(" of {it}")))
+                .transpose()?;
+        }
+        let clauses = ad.get("Requirements").map(|all| all.clauses()).unwrap_or_default();
+        if ad.get("Requirements").is_some_and(|all| scope.eval(all).truth() != Some(true)) {
+            let unmet =
+                clauses.iter().take(1000).map(|it| (it, scope.eval(it))).find(|(_, value)| value.truth() != Some(true));
+            let unmet = unmet.map(|(it, value)| format!("`{}` is {}", it.show(Dialect::Old), value.show(Dialect::Old)));
+            let unmet = unmet.unwrap_or_else(|| "a clause fails".into());
+            return Err(fault("Requirements")(format!(
+                "{unmet} on this machine, so the job would never run: remove that clause"
+            )));
+        }
+        let rounded = (memory + MEMORY_STEP - 1) / MEMORY_STEP * MEMORY_STEP * nodes;
+        let memory = Size::from_bytes((rounded.min(machine.int("Memory").unwrap_or(0)).max(1) as u64) << 20);
+        Ok(Self {
+            millis: if universe == universe::LOCAL { 10 } else { (cpus_each * nodes * 1000) as u64 },
+            memory: Some(memory).filter(|_| !ad.holds("MemoryIsUnlimited")),
+            priority: ad.int("JobPrio").unwrap_or(0).clamp(i32::MIN.into(), i32::MAX.into()) as i32,
+            gpus: (gpus * nodes) as u32,
+            nodes: nodes as u32,
+            cpus_each,
+            disk_each,
+        })
+    }
+
+    /// The machine's ad as one node sees it.
+    pub(super) fn slot(&self, machine: &Ad) -> Ad {
+        let mut slot = machine.clone();
+        slot.set("Cpus", self.cpus_each);
+        slot.set("Disk", self.disk_each);
+        slot.set("GPUs", self.gpus / self.nodes);
+        self.memory.iter().for_each(|memory| slot.set("Memory", (memory.bytes() >> 20) as i64 / i64::from(self.nodes)));
+        slot
+    }
+}

@@ -1,0 +1,23 @@
+//! The values of `JobUniverse`.
+
+/// The usual one, with or without a container.
+pub const VANILLA: i64 = 5;
+/// Several nodes that start together.
+pub const PARALLEL: i64 = 11;
+/// In the submit directory, with no transfer.
+pub const LOCAL: i64 = 12;
+
+/// What `$(Node)` expands to in the parallel universe, until a node is started.
+pub const NODE: &str = "#pArAlLeLnOdE#";
+
+/// A universe's number, and the attribute that it sets to true.
+pub(crate) fn named(name: &str) -> Result<(i64, Option<&'static str>), String> {
+    match &*name.to_ascii_lowercase() {
+        "vanilla" | "5" => Ok((VANILLA, None)),
+        "docker" => Ok((VANILLA, Some("WantDocker"))),
+        "container" => Ok((VANILLA, Some("WantContainer"))),
+        "parallel" | "11" => Ok((PARALLEL, None)),
+        "local" | "12" => Ok((LOCAL, None)),
+        _ => Err(format!("`{name}` is not supported: write vanilla, local, container, docker or parallel")),
+    }
+}

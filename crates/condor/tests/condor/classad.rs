@@ -1,0 +1,60 @@
+use jobcell_condor::classad::{Ad, Dialect, Expr, Scope, Value};
+use proptest::prelude::*;
+
+fn eval(text: &str) -> String {
+    let my = Ad::parse(r#"n = 3; s = "Abc"; loop = loop + 1; Fits = TARGET.Memory >= n"#).unwrap();
+    let target = Ad::parse("Memory = 10; n = 5; Twice = n * 2").unwrap();
+    Scope::new(&my, Some(&target)).eval(&Expr::parse(text, Dialect::Old).unwrap()).show(Dialect::Old).to_string()
+}
+
+#[test]
+fn expressions_have_htcondors_values() {
+    let table = r#"
+        1 + 2 * 3 - 7 / 2 → 4; 7 / 2.0 → 3.5; 1 / 0 → error; true + 1 → 2; "a" + 1 → error; -7 % 2 → -1; 1 << 4 | 1 → 17
+        x && false → false; x && true → undefined; x || true → true; error || true → error; "a" && true → error
+        x == 1 → undefined; x =?= undefined → true; s == "aBC" → true; s is "aBC" → false; 1 =?= 1.0 → false
+        x ?: 2 + 1 → 3; x ? 1 : 2 → undefined; {4, 5}[1] → 5; {4}[1] → error; [a = 1;b = a + n].b → 4
+        N + TARGET.n + MY.n → 11; Twice → 10; Fits → true; MY.Memory → undefined
+        max({1, 2.5, x}) → 2.5; quantize(130, {128}) → 256; round(2.5) → 2; int("12ab") → 12; ifThenElse(0, 1 / 0, 2) → 2
+        strcat(s, 1) → "Abc1"; substr(s, -2) → "bc"; split("a, b c") → { "a","b","c" }; join("-", {1, 2}) → "1-2"
+        regexp("^a.C$", s, "i") → true; replaceall("b", "abb", "\0\0") → "abbbb"; stringListMember("b", "a, b") → true
+        versionGE("1.10", "1.9") → true; member("abc", {s}) → true; interval(3661) → "1:01:01"; nosuch(1) → error"#;
+    for (text, value) in
+        table.trim().lines().flat_map(|line| line.split("; ")).map(|row| row.split_once(" → ").unwrap())
+    {
+        assert_eq!(eval(text), value, "{text}");
+    }
+}
+
+#[test]
+fn no_expression_takes_the_stack_or_the_time() {
+    assert_eq!(eval("loop"), "error");
+    assert_eq!(eval(&vec!["1"; 5000].join(" + ")), "5000");
+    for deep in ["(".repeat(100_000), "-".repeat(100_000), format!("a{}", ".a".repeat(100_000))] {
+        assert!(Expr::parse(&deep, Dialect::Old).unwrap_err().to_string().contains("nested"));
+    }
+    for doubling in ["a{} + a{}", "strcat(a{}, a{})", "{a{}, a{}}"] {
+        let levels: String =
+            (0..80).map(|at| format!("a{at} = {};", doubling.replace("{}", &(at + 1).to_string()))).collect();
+        assert_eq!(Ad::parse(&format!("{levels} a80 = 1")).unwrap().value("a0"), Value::Error, "{doubling}");
+    }
+}
+
+proptest! {
+    #![proptest_config(crate::seeded())]
+
+    #[test]
+    fn an_expression_is_stored_exactly(text in r#"[-!(]?(1|\.1|a|"\\"|"é\n"|\{2\}|f\(\))(( ?(-|<=|\?:|is|\.) ?)[-(]? ?(2|1e99|b|'c d')\)?){0,3}"#) {
+        if let Ok(expr) = Expr::parse(&text, Dialect::Old) {
+            prop_assert_eq!(Expr::parse(&expr.show(Dialect::Exact).to_string(), Dialect::Exact), Ok(expr));
+        }
+    }
+
+    #[test]
+    fn any_text_is_read_or_refused(text in r#"[-+*/%<=?:.,;\[\](){}"'\\ a1eé]{0,12}"#) {
+        for dialect in [Dialect::Old, Dialect::New] {
+            let value = Expr::parse(&text, dialect).map(|expr| Ad::default().eval(&expr));
+            prop_assert!(value.is_ok() || value.unwrap_err().to_string().contains("at character"));
+        }
+    }
+}
