@@ -1,5 +1,6 @@
 //! The benchmarks. `make bench` runs this inside `tools/nest`, with the peers on `PATH`; arguments pick sections.
 
+mod condor;
 mod contenders;
 mod kill;
 mod launch;
@@ -25,6 +26,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("restart", queue::restart),
     ("million", queue::a_million_jobs),
     ("output", queue::output),
+    ("condor-parse", condor::parsing),
+    ("condor-pool", condor::beside_a_pool),
     ("fetch", surroundings::archives),
     ("pull", surroundings::a_new_image),
     ("image", surroundings::a_cached_image),

@@ -20,20 +20,20 @@ use crate::{
 const LIMITS: &str = "--memory 128M --cpus 1 --pids 256";
 
 /// An agent in a home of its own.
-struct Agent {
+pub struct Agent {
     home: TempDir,
     options: &'static str,
     process: Option<Child>,
 }
 
 impl Agent {
-    fn new(options: &'static str) -> Self {
+    pub fn new(options: &'static str) -> Self {
         let mut agent = Self { home: tempfile::tempdir_in("/var/tmp").expect("a home"), options, process: None };
         agent.start();
         agent
     }
 
-    fn path(&self, name: &str) -> PathBuf {
+    pub fn path(&self, name: &str) -> PathBuf {
         self.home.path().join(name)
     }
 
