@@ -248,7 +248,8 @@ impl JobSpec {
 
     /// Whether something must be prepared before the job, and undone after it.
     pub fn needs_steward(&self) -> bool {
-        self.starts_elsewhere() || self.is_supervised()
+        let lacks_network = matches!(self.network(), Network::Cni(_)) && self.prepared.network.is_none();
+        self.starts_elsewhere() || self.is_supervised() || lacks_network
     }
 
     /// Whether the job starts in its scratch or its image, from where a relative `workdir` is then taken.

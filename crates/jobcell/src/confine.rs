@@ -72,6 +72,10 @@ pub fn check(spec: &JobSpec) -> Result<(), Error> {
         let reason = "only root can limit devices by a cgroup: run as root, or add --sandbox".into();
         return Err(Error::Unenforceable { option: "--device", reason });
     }
+    if matches!(spec.network(), Network::Cni(_)) && !geteuid().is_root() {
+        let reason = "only root can run CNI plugins: run as root, or give host or none".into();
+        return Err(Error::Unenforceable { option: "--network", reason });
+    }
     spec.gpus.map_or(Ok(()), |wanted| Gpus::find()?.check(wanted))
 }
 
@@ -106,6 +110,9 @@ impl Additions {
         let (mut allowed, others) = additions.hand_out(spec)?;
         for device in &spec.device {
             allowed.extend(Node::all_of(device, user.as_ref().is_some_and(|user| user.own_job))?);
+        }
+        if let Some(gpu) = allowed.iter().find(|node| others.iter().any(|other| other.is_same(node))) {
+            return Err(Error::Invalid(format!("--device {} is a GPU: ask for one with --gpus", Text::new(&gpu.path))));
         }
         if is_root && (spec.gpus.is_some() || !spec.device.is_empty()) {
             let rules = |nodes: &[Node]| nodes.iter().map(|node| node.rule).collect::<Vec<_>>();
@@ -157,12 +164,8 @@ impl Confinement {
     fn new(spec: &JobSpec, layout: Layout, maps_owners: bool) -> Result<Self, Error> {
         let network = match (spec.network(), &spec.prepared.network) {
             (Network::Host, _) => NetworkNamespace::Callers,
-            (Network::None, _) => NetworkNamespace::New,
             (Network::Cni(_), Some(file)) => NetworkNamespace::At(c_path(file)?),
-            (Network::Cni(_), None) => {
-                let reason = "this version lacks CNI: give host or none".into();
-                return Err(Error::Unenforceable { option: "--network", reason });
-            }
+            _ => NetworkNamespace::New,
         };
         // A root of one's own is meant to be root's, and its files are the caller's.
         let map = |id: u32| format!("{} {id} 1", if spec.has_own_root() && !spec.sandbox { 0 } else { id });

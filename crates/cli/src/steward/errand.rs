@@ -52,14 +52,22 @@ enum Answer {
     Failed(String),
 }
 
+pub fn memory_file() -> io::Result<File> {
+    Ok(memfd_create(c"errand", MemfdFlags::CLOEXEC)?.into())
+}
+
+/// One that reads as the JSON of `content`.
+pub fn memory_file_with(content: &impl Serialize) -> io::Result<File> {
+    let mut file = memory_file()?;
+    file.write_all(&serde_json::to_vec(content)?).and_then(|()| file.rewind()).map(|()| file)
+}
+
 impl Errand {
     pub fn run<T: DeserializeOwned>(self, task: &mut Task) -> Result<T, Halt> {
         let shows_progress = task.post.is_attended() && io::stderr().is_terminal() && !matches!(self, Self::Deliver(_));
         let (home, id, rights) = (task.record.home.clone(), task.record.id.clone(), task.rights.clone());
-        let file = || memfd_create(c"errand", MemfdFlags::CLOEXEC).map(File::from).map_err(io::Error::from);
-        let (mut order, mut answer) = (file()?, file()?);
-        let json = serde_json::to_vec(&Order { errand: self, home, id, rights, shows_progress });
-        order.write_all(&json.map_err(io::Error::from)?).and_then(|()| order.rewind())?;
+        let order = memory_file_with(&Order { errand: self, home, id, rights, shows_progress })?;
+        let mut answer = memory_file()?;
 
         let mut spec = JobSpec::new(["/proc/self/exe", ARGUMENT]);
         spec.no_namespaces = true;

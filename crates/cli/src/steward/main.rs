@@ -14,6 +14,7 @@ mod home;
 mod image;
 mod inputs;
 mod members;
+mod network;
 mod outputs;
 mod record;
 mod scratch;
@@ -35,8 +36,16 @@ use jobcell_stage::{Rights, Settings, image::Store};
 use self::{home::Home, record::Record};
 
 /// Prepared from first to last; concluded and undone from last to first.
-const STEPS: &[Step] =
-    &[image::STEP, scratch::MAKE, inputs::STEP, scratch::ENTER, members::STEP, outputs::STEP, disk::STEP];
+const STEPS: &[Step] = &[
+    image::STEP,
+    scratch::MAKE,
+    inputs::STEP,
+    scratch::ENTER,
+    members::STEP,
+    network::STEP,
+    outputs::STEP,
+    disk::STEP,
+];
 
 /// One thing that a job may need.
 struct Step {
@@ -146,8 +155,8 @@ fn serve(mut post: Post) {
     let report = thread::scope(|scope| {
         let orphans = Record::abandoned(&record.home);
         if !orphans.is_empty() {
-            let _ =
-                thread::Builder::new().spawn_scoped(scope, || orphans.into_iter().for_each(|it| _ = tear_down(&it)));
+            let _ = thread::Builder::new()
+                .spawn_scoped(scope, || orphans.into_iter().for_each(|it| _ = tear_down(&it.hurried())));
         }
         carry_out(&mut post, &record).unwrap_or_else(Report::from)
     });

@@ -5,9 +5,10 @@ use std::{
     fs::{self, File},
     io::{self, Seek, Write},
     path::PathBuf,
+    sync::OnceLock,
 };
 
-use jobcell::Text;
+use jobcell::{Lease, Text};
 use jobcell_stage::{Context, Scratch, claim};
 use rustix::{
     fs::CWD,
@@ -23,6 +24,10 @@ pub struct Record {
     pub home: Home,
     /// The job's name in the home, which no other job ever has.
     pub id: String,
+    /// The job's ports, which go with the steward.
+    pub lease: OnceLock<Lease>,
+    /// Whether another job waits for the undoing.
+    pub is_hurried: bool,
     file: File,
 }
 
@@ -34,14 +39,22 @@ impl Record {
         let id = format!("{:016x}", u64::from_ne_bytes(id));
         let path = home.records().join(&id);
         let file = claim::wait(CWD, &path).context(|| format!("cannot make {}", Text::new(&path)))?;
-        Ok(Self { home, id, file })
+        Ok(Self::new(home, id, file))
+    }
+
+    fn new(home: Home, id: String, file: File) -> Self {
+        Self { home, id, lease: OnceLock::new(), is_hurried: false, file }
+    }
+
+    pub fn hurried(self) -> Self {
+        Self { is_hurried: true, ..self }
     }
 
     /// Takes over those whose steward has gone.
     pub fn abandoned(home: &Home) -> Vec<Self> {
         let take = |entry: fs::DirEntry| {
             let (id, file) = (entry.file_name().into_string().ok()?, claim::abandoned(CWD, entry.path()).ok()??);
-            Some(Self { home: home.clone(), id, file })
+            Some(Self::new(home.clone(), id, file))
         };
         fs::read_dir(home.records()).into_iter().flatten().flatten().filter_map(take).take(256).collect()
     }

@@ -24,6 +24,8 @@ pub struct Prepared {
     pub volumes: Vec<Volume>,
     /// The file of the namespace in which the job's CNI network has been set up.
     pub network: Option<PathBuf>,
+    /// The file that is its `/etc/resolv.conf` there.
+    pub resolver: Option<PathBuf>,
 }
 
 impl JobSpec {

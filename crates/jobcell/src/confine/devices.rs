@@ -53,6 +53,10 @@ impl Node {
         Ok(nodes)
     }
 
+    pub fn is_same(&self, other: &Self) -> bool {
+        (self.rule.is_block, self.key()) == (other.rule.is_block, other.key())
+    }
+
     fn key(&self) -> u64 {
         u64::from(self.rule.major) << 32 | u64::from(self.rule.minor.unwrap_or(0))
     }

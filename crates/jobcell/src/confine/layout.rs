@@ -195,9 +195,11 @@ impl Layout {
         }
 
         // The host's may be a link into /run.
-        if is_online && (spec.sandbox || spec.has_own_root()) {
-            for file in ["/etc/resolv.conf", "/etc/hosts"] {
-                self.add(file, tree(file, false)?, file, INERT | READ_ONLY)?.optional = true;
+        if is_online && (is_apart || spec.sandbox || spec.has_own_root()) {
+            let resolver = spec.prepared.resolver.as_deref();
+            for (file, source) in [("/etc/resolv.conf", resolver), ("/etc/hosts", None)] {
+                let source = tree(source.unwrap_or(Path::new(file)), false)?;
+                self.add(file, source, file, INERT | READ_ONLY)?.optional = true;
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Roots, volumes, the sandbox, networks and devices.
 
+mod cni;
 mod common;
 mod devices;
 mod networks;
@@ -9,5 +10,13 @@ mod shared;
 mod volumes;
 
 fn main() -> std::process::ExitCode {
-    jobcell_tests::main(&[volumes::TESTS, roots::TESTS, sandbox::TESTS, networks::TESTS, devices::TESTS, shared::TESTS])
+    jobcell_tests::main(&[
+        volumes::TESTS,
+        roots::TESTS,
+        sandbox::TESTS,
+        networks::TESTS,
+        cni::TESTS,
+        devices::TESTS,
+        shared::TESTS,
+    ])
 }

@@ -1,0 +1,77 @@
+//! The CNI configuration of a network.
+
+use std::{env, fs, io, path::PathBuf};
+
+use jobcell::{Port, Text};
+use serde_json::{Value, json};
+
+use super::Plugin;
+
+const DIRECTORY: &str = "/etc/cni/net.d";
+
+pub struct Configuration {
+    pub name: String,
+    /// With a list of `plugins`, or itself that of the only one.
+    json: Value,
+}
+
+fn refuse<T>(why: String) -> io::Result<T> {
+    Err(io::Error::other(why))
+}
+
+impl Configuration {
+    /// The first of that name among the files in `NETCONFPATH`.
+    pub fn find(name: &str) -> io::Result<Self> {
+        let directory = PathBuf::from(env::var_os("NETCONFPATH").unwrap_or_else(|| DIRECTORY.into()));
+        let mut files: Vec<_> = fs::read_dir(&directory).into_iter().flatten().flatten().map(|it| it.path()).collect();
+        files.retain(|file| {
+            file.extension().is_some_and(|end| ["conflist", "conf", "json"].iter().any(|it| end == *it))
+        });
+        files.sort();
+        let (mut names, mut damage) = (vec!["host".to_owned(), "none".to_owned()], None);
+        for file in files {
+            let parse = |text: String| Ok(serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}'))?);
+            match fs::read_to_string(&file).and_then(parse) {
+                Ok(json) if json["name"] == name => return Ok(Self { name: name.into(), json }),
+                Ok(json) => names.extend(json["name"].as_str().map(|name| Text::new(name).to_string())),
+                Err(error) => _ = damage.get_or_insert(format!("mend {} ({error})", Text::new(file))),
+            }
+        }
+        let fix = damage.unwrap_or_else(|| format!("add its configuration, or choose from {}", names.join(", ")));
+        refuse(format!("there is no network {name} in {}: {fix}", Text::new(directory)))
+    }
+
+    /// Refuses a user of a shared agent what root has not granted.
+    pub fn admit_stranger(&self, ports: &[Port]) -> io::Result<()> {
+        if self.json["jobcell"]["shared"] != true {
+            let fix = r#"have root add "jobcell": {"shared": true} to its configuration"#;
+            return refuse(format!("the network {} is root's: {fix}", self.name));
+        }
+        // A mapping would take the traffic of whoever listens there later.
+        if ports.iter().any(|port| port.host.is_some()) {
+            return refuse("only root may choose the host's port: write --port PORT to be given a free one".into());
+        }
+        Ok(())
+    }
+
+    /// Each with its whole input, in the order of `ADD`.
+    pub fn plugins(&self, mappings: Vec<Value>) -> io::Result<Vec<Plugin>> {
+        let Self { name, json } = self;
+        let mut inputs = json["plugins"].as_array().cloned().unwrap_or_else(|| vec![json.clone()]);
+        if inputs.is_empty() || !inputs.iter().all(|input| input["type"].is_string()) {
+            return refuse(format!("the network {name} lacks a plugin: give each entry of its \"plugins\" a \"type\""));
+        }
+        let maps_ports = |input: &Value| input["capabilities"]["portMappings"] == true;
+        if !mappings.is_empty() && !inputs.iter().any(maps_ports) {
+            let fix = r#"add {"type": "portmap", "capabilities": {"portMappings": true}} to its plugins"#;
+            return refuse(format!("the network {name} cannot map ports: {fix}"));
+        }
+        for input in &mut inputs {
+            (input["name"], input["cniVersion"]) = (json["name"].clone(), json["cniVersion"].clone());
+            if maps_ports(input) && !mappings.is_empty() {
+                input["runtimeConfig"] = json!({"portMappings": mappings});
+            }
+        }
+        inputs.into_iter().map(Plugin::find).collect()
+    }
+}
