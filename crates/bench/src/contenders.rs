@@ -66,10 +66,15 @@ pub struct Bundle(TempDir);
 
 impl Bundle {
     pub fn new() -> Self {
+        Self::with(|_| {})
+    }
+
+    /// With a change to its `config.json`.
+    pub fn with(change: fn(&mut serde_json::Value)) -> Self {
         let dir = tempfile::tempdir_in("/run").expect("a directory for the bundle");
         fs::create_dir(dir.path().join("root")).expect("the bundle's root");
         fs::copy(TRUE, dir.path().join("root/true")).expect("the bundle's program");
-        let config = json!({
+        let mut config = json!({
             "ociVersion": "1.0.0",
             "root": {"path": "root"},
             "process": {"args": ["/true"], "cwd": "/", "user": {"uid": 0, "gid": 0}, "env": ["HOME=/"]},
@@ -86,6 +91,7 @@ impl Bundle {
                 },
             },
         });
+        change(&mut config);
         write(dir.path().join("config.json"), config.to_string());
         Self(dir)
     }

@@ -6,6 +6,7 @@ mod kill;
 mod launch;
 mod measure;
 mod queue;
+mod sandbox;
 mod surroundings;
 mod watch;
 
@@ -18,6 +19,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("launch", launch::back_to_back),
     ("rest", launch::after_a_rest),
     ("library", launch::through_the_library),
+    ("sandbox", sandbox::beside_crun),
     ("kill", kill::a_large_job),
     ("watch", watch::a_long_job),
     ("rate", queue::many_short_jobs),

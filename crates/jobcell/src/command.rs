@@ -7,7 +7,8 @@ use std::{
 };
 
 use jobcell_core::{
-    Bandwidth, CpuSet, Cpus, Health, JobSpec, OnOom, Report, Restart, Rlimit, Size, Text,
+    Bandwidth, CpuSet, Cpus, Device, Health, JobSpec, Network, OnOom, Port, Report, Restart, Rlimit, Rootfs, Size,
+    Text, Volume,
     surroundings::{self, Fetch, ImageSource},
 };
 use jobcell_sys::signals::Set;
@@ -147,6 +148,12 @@ impl Command {
         cpu_time(Duration);
         /// The time between SIGTERM and SIGKILL when the job is stopped.
         grace(Duration);
+        /// The directory that is the root of the job's files.
+        rootfs(Rootfs);
+        /// The network that the job is in.
+        network(Network);
+        /// Gives the job GPUs of its own, and denies it the others.
+        gpus(u32);
         /// Runs the job as `USER[:GROUP]`, by name or number.
         user(impl Into<String>);
         /// Limits the space of the scratch and of the changes to an image.
@@ -207,6 +214,30 @@ impl Command {
     /// Adds a limit on each process.
     pub fn rlimit(&mut self, limit: Rlimit) -> &mut Self {
         self.spec.rlimit.push(limit);
+        self
+    }
+
+    /// Treats the job as hostile: see [`JobSpec::sandbox`].
+    pub fn sandbox(&mut self) -> &mut Self {
+        self.spec.sandbox = true;
+        self
+    }
+
+    /// Makes files appear in the job.
+    pub fn volume(&mut self, volume: Volume) -> &mut Self {
+        self.spec.volume.push(volume);
+        self
+    }
+
+    /// Gives the job a port of the host.
+    pub fn port(&mut self, port: Port) -> &mut Self {
+        self.spec.port.push(port);
+        self
+    }
+
+    /// Allows a device, and denies those that are not named.
+    pub fn device(&mut self, device: Device) -> &mut Self {
+        self.spec.device.push(device);
         self
     }
 

@@ -25,7 +25,7 @@ pub struct Diagnosis {
 #[derive(Debug, Clone, Serialize)]
 #[non_exhaustive]
 pub struct Check {
-    /// `memory`, `swap`, `cpus`, `cpu_time`, `cpuset`, `pids`, `io`, `suspend` or `namespaces`.
+    /// `memory`, `swap`, `cpus`, `cpu_time`, `cpuset`, `pids`, `io`, `suspend`, `namespaces`, `sandbox` or `gpus`.
     pub name: &'static str,
     /// Whether it works.
     pub ok: bool,
@@ -69,6 +69,7 @@ pub fn examine() -> Diagnosis {
         true => Some("this root may not make namespaces, so jobs share its own: give the container CAP_SYS_ADMIN"),
         false => Some("only root's jobs get namespaces; limits and clean-up work without: run as root to have them"),
     };
+    let gpus = crate::Gpus::find().map_or(0, |gpus| gpus.total());
     let checks = vec![
         Check::new("memory", "--memory, OOM verdicts and memory peaks", memory),
         Check::new("swap", if has_swap { "--swap" } else { "--swap, though this machine has none" }, swap),
@@ -83,6 +84,8 @@ pub fn examine() -> Diagnosis {
         Check::new("io", io, lacks(Roles::IO)),
         Check::new("suspend", "suspending and resuming", lacks(Roles::FREEZER)),
         Check::new("namespaces", "a job's own PIDs, IPC, /proc and /dev/shm", namespaces.map(String::from)),
+        Check::new("sandbox", "--sandbox, --volume, --rootfs, --network none", try_with(&|spec| spec.sandbox = true)),
+        Check::new("gpus", &format!("--gpus; this host has {gpus}"), try_with(&|spec| spec.gpus = Some(0))),
     ];
     Diagnosis { cgroups: host.kind(), checks }
 }

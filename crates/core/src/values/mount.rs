@@ -136,8 +136,10 @@ impl FromStr for Volume {
 
 impl fmt::Display for Volume {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let would_be_misread =
+            |path: &str| Self::is_name(path) && self.target.is_some() || path.eq_ignore_ascii_case("tmpfs");
         match &self.source {
-            VolumeSource::Path(path) if path.to_str().is_some_and(Self::is_name) => write!(f, "./{}", stored(path)),
+            VolumeSource::Path(path) if path.to_str().is_some_and(would_be_misread) => write!(f, "./{}", stored(path)),
             VolumeSource::Path(path) => f.write_str(&stored(path)),
             VolumeSource::Named(name) => f.write_str(name),
             VolumeSource::Memory(_) => f.write_str("tmpfs"),

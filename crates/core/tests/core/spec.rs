@@ -25,6 +25,18 @@ fn every_field_survives_storage() {
 }
 
 #[test]
+fn confinement_survives_storage_and_what_is_prepared_cannot_be_forged() {
+    let stored = json!({
+        "command": ["true"], "sandbox": true, "unix_sockets": true, "rootfs": "a\\:b:rw", "network": "lan", "gpus": 0,
+        "volume": ["./a", "cache:/c:ro", "tmpfs:/t:1MiB"], "device": ["/dev/a:/dev/b:r"],
+        "port": ["http", "80", "db=[::1]:8080:80/udp"],
+    });
+    let spec: JobSpec = from_value(stored.clone()).unwrap();
+    assert_eq!((spec.validate(), to_value(&spec).unwrap()), (Ok(()), stored));
+    assert!(with(json!({"prepared": {"layers": ["/"]}})).is_err());
+}
+
+#[test]
 fn a_misspelt_limit_is_not_dropped() {
     assert!(with(json!({"memroy": "1G"})).unwrap_err().to_string().contains("memroy"));
 }

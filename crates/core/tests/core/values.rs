@@ -7,7 +7,10 @@ use std::{
     time::Duration,
 };
 
-use jobcell_core::{Bandwidth, CpuSet, Cpus, InvalidValue, Resource, Rlimit, Signal, Size, Span, Text};
+use jobcell_core::{
+    Bandwidth, CpuSet, Cpus, Device, InvalidValue, Network, Port, Resource, Rlimit, Rootfs, Signal, Size, Span, Text,
+    Volume,
+};
 use proptest::{collection, prelude::*};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -191,5 +194,14 @@ proptest! {
         check_any::<Signal>(&text);
         check_any::<Rlimit>(&text);
         check_any::<Bandwidth>(&text);
+    }
+
+    #[test]
+    fn no_text_upsets_a_parser_of_mounts_or_ports(text in r"(tmpfs|ro|rw|r|/udp|80|1M|::1|1\.2\.3\.4|[a/:/:=\\. \[\]]|\PC){0,7}") {
+        check_any::<Volume>(&text);
+        check_any::<Rootfs>(&text);
+        check_any::<Device>(&text);
+        check_any::<Network>(&text);
+        check_any::<Port>(&text);
     }
 }

@@ -54,8 +54,12 @@ impl Part {
         };
         match (self, errno) {
             (_, Errno::NOSYS) => f.write_str("this kernel cannot confine a job's files: use Linux 5.12 or later"),
-            (Self::Namespaces, _) => {
-                write!(f, "cannot make the job's namespaces: {cause}; `jobcell doctor` says what would help")
+            (Self::Namespaces, Errno::PERM | Errno::ACCESS | Errno::NOSPC) => {
+                f.write_str(no_namespaces(rustix::process::geteuid().is_root()))
+            }
+            (Self::Namespaces, _) => write!(f, "cannot make the job's namespaces: {cause}"),
+            (Self::Mount("/proc" | "/sys"), Errno::PERM) => {
+                f.write_str("parts of /proc or /sys are masked here, as in a container: unmask them, or run as root")
             }
             (Self::Network, _) => write!(f, "cannot set up the job's network: {cause}"),
             (Self::Root, _) => match &spec.rootfs {

@@ -29,7 +29,7 @@ use super::{
     message::{self, Hello, Message, Ready},
 };
 use crate::{
-    Error,
+    Error, Gpus,
     cgroup::{Grounds, Host, Roles},
     keeper::{self, Handles},
     plan::{Order, Owner},
@@ -43,6 +43,8 @@ struct Starter {
     home: Home,
     grounds: Grounds,
     has_namespaces: bool,
+    /// Whether there are GPUs, which a job that has not asked for any is denied.
+    guards_gpus: bool,
     children: Inbox,
 }
 
@@ -92,7 +94,9 @@ impl Starter {
         let lacking =
             (Roles::all() - home.site.roles()).iter().map(|role| (role.bits(), home.site.explain(role))).collect();
         let ready = Ready { notices: home.limit(hello.capacity, available), lacking };
-        Ok((Self { files, host: Host::read(), home, grounds, has_namespaces, children }, ready))
+        let can_deny = process::geteuid().is_root() && home.site.roles().contains(Roles::DEVICES);
+        let guards_gpus = Gpus::find()?.total() > 0 && can_deny;
+        Ok((Self { files, host: Host::read(), home, grounds, has_namespaces, guards_gpus, children }, ready))
     }
 
     /// Until the owner has gone, and all that it has sent is dealt with.
@@ -106,7 +110,12 @@ impl Starter {
             }
             if !ready[0].revents().is_empty() {
                 match message::receive(socket) {
-                    Ok((Message::Start { key, launch }, Some(client))) => self.start(&key, &launch, &client),
+                    Ok((Message::Start { key, mut launch }, Some(client))) => {
+                        if self.guards_gpus {
+                            launch.to_mut().spec.gpus.get_or_insert(0);
+                        }
+                        self.start(&key, &launch, &client);
+                    }
                     Ok((Message::Sweep, _)) => self.grounds.sweep(),
                     Ok(_) => {}
                     Err(_) => return,

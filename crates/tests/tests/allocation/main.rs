@@ -48,6 +48,7 @@ fn a_keeper_never_allocates() {
     for no_namespaces in [false, true] {
         every_ending(no_namespaces);
     }
+    confined();
     rustix::thread::set_thread_uid(rustix::process::Uid::from_raw(jobcell_tests::USER)).unwrap();
     let mut without_cgroups = Command::new("sh");
     without_cgroups.args(["-c", "(setsid sleep 600 &); sleep 600"]).timeout(Duration::from_millis(500));
@@ -55,6 +56,21 @@ fn a_keeper_never_allocates() {
 
     assert!(OURS.load(Ordering::Relaxed) > 0, "nothing is counted");
     assert_eq!(OTHERS.load(Ordering::Relaxed), 0);
+}
+
+fn confined() {
+    std::fs::create_dir_all("root/bin").and_then(|()| std::fs::copy("/bin/busybox", "root/bin/true")).unwrap();
+    for (root, volume, outcome) in [
+        (None, "./root:/new/place", Outcome::Exited),
+        (Some("root"), "tmpfs:/new/place:ro", Outcome::Exited),
+        (Some("absent"), "tmpfs:/new", Outcome::FailedToStart),
+        (None, "./absent:/new", Outcome::FailedToStart),
+    ] {
+        let mut command = Command::new("/bin/true");
+        command.sandbox().volume(volume.parse().unwrap()).device("/dev/null".parse().unwrap()).gpus(0);
+        root.into_iter().for_each(|root: &str| _ = command.rootfs(root.parse().unwrap()));
+        assert_eq!(command.run().unwrap().outcome, outcome);
+    }
 }
 
 fn every_ending(no_namespaces: bool) {

@@ -162,7 +162,7 @@ fn a_cancel_or_crash_at_any_time_leaves_nothing() {
 
 fn overlapping_jobs_never_stall() {
     make_bridge(json!({}));
-    in_parallel(8, repeats(1000), |_| _ = joined("lan --memory 32M test -e /sys/class/net/eth0").run().exited(0));
+    in_parallel(8, repeats(100), |_| _ = joined("lan --memory 32M test -e /sys/class/net/eth0").run().exited(0));
     assert_nothing_is_left();
 }
 

@@ -19,6 +19,7 @@ pub const TESTS: &[Test] = tests![
     it_starts_in_the_callers_directory_if_it_sees_that,
     it_cannot_signal_its_caller_or_fake_its_end,
     limits_hold,
+    the_scratch_is_writable_and_no_other_is_seen,
     the_keys_of_a_terminal_work,
     a_guest_is_in_the_sandbox_too,
 ];
@@ -135,6 +136,17 @@ fn it_cannot_signal_its_caller_or_fake_its_end() {
         let script = "jobcell run --sandbox sh -c 'kill -KILL 0' 2>/dev/null; echo $?";
         assert_eq!(sh(format!("setsid {caller} sh -c \"{}\"", script.replace('$', "\\$"))).run().output(), "137");
         job_of(caller, "--sandbox sh -c 'kill -TERM 1; sleep 0.2; exit 3'").run().exited(3);
+    }
+}
+
+fn the_scratch_is_writable_and_no_other_is_seen() {
+    let _open = Cover::new("/srv");
+    write("in", "text");
+    for (caller, home) in CALLERS.into_iter().zip(["/srv/a", "/srv/b"]) {
+        let script = format!("cat in >out; touch $TMPDIR/a; ls {home} >>out; pwd");
+        let sandbox = job_of(caller, format_args!("--sandbox --fetch in --output out sh -ec '{script}'"));
+        assert_eq!(sandbox.after(&format!("export JOBCELL_HOME={home}")).run().output(), "/scratch");
+        assert_eq!(ok("cat out; stat -c %u out; rm out"), if caller.is_empty() { "text0" } else { "text65534" });
     }
 }
 

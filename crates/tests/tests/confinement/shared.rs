@@ -11,6 +11,7 @@ pub const TESTS: &[Test] = tests![
     a_members_volumes_are_their_own,
     a_members_mounts_fool_no_set_id_program,
     an_ordinary_users_agent_has_sandboxes,
+    a_queued_job_gets_only_the_gpus_that_it_asks_for,
 ];
 
 pub const ANN: &str = "setpriv --reuid 4001 --regid 4001 --groups 4000";
@@ -85,6 +86,17 @@ fn a_members_mounts_fool_no_set_id_program() {
     ok("cp /usr/bin/id .; chmod 4755 id; touch own");
     assert_eq!(submit(ANN, "./id -u"), (0, "0".into()));
     assert_eq!(submit(ANN, "-v ./own:/etc/shadow ./id -u"), (0, "4001".into()));
+    agent.end_with(Signal::TERM);
+}
+
+fn a_queued_job_gets_only_the_gpus_that_it_asks_for() {
+    let _dev = crate::devices::make_devices();
+    let agent = start_agent("", "--group 4000");
+    for (options, opened) in [("", "one"), ("--gpus 1", "nvidia0 one"), ("--gpus 1 --scratch", "nvidia0 one")] {
+        assert_eq!(submit(ANN, format_args!("{options} sh $PWD/open /dev/nvidia? /dev/one")), (0, opened.into()));
+    }
+    assert_refused(ANN, "--device /dev/nvidia1", "is a GPU");
+    assert_refused(ANN, "--gpus 3", "give at most 2");
     agent.end_with(Signal::TERM);
 }
 

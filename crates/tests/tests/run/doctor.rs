@@ -14,7 +14,8 @@ pub const TESTS: &[Test] = tests![
     a_person_gets_the_same_fixes,
 ];
 
-const NAMES: [&str; 9] = ["memory", "swap", "cpus", "cpu_time", "cpuset", "pids", "io", "suspend", "namespaces"];
+const NAMES: [&str; 11] =
+    ["memory", "swap", "cpus", "cpu_time", "cpuset", "pids", "io", "suspend", "namespaces", "sandbox", "gpus"];
 
 fn diagnosis(doctor: Script) -> Value {
     serde_json::from_str(&doctor.run().output()).unwrap()
