@@ -57,12 +57,12 @@ fn enter_network(network: &NetworkNamespace) -> Result<()> {
     jobcell_sys::raise_loopback()
 }
 
-/// Takes a guest's launcher, which has joined the mounts of the process of the pidfd `main`, the rest of the way.
-pub fn join(plan: &Plan, confinement: &Confinement, main: BorrowedFd) -> Applied {
+/// Takes a guest's launcher into the network of the process of the pidfd `main`.
+pub fn join(confinement: &Confinement, main: BorrowedFd) -> Applied {
     if confinement.network != NetworkNamespace::Callers {
         thread::move_into_thread_name_spaces(main, ThreadNameSpaceType::NETWORK).map_err(at_part(Part::Network))?;
     }
-    mounts::go_to_start(plan, &confinement.layout).map_err(at(Step::Workdir))
+    Ok(())
 }
 
 /// What a new process does while it still is root.
@@ -105,10 +105,14 @@ fn open_up(stream: BorrowedFd, mode: Mode) -> Result<()> {
 }
 
 /// What it does once it is the job's user, before it follows any path.
-pub fn after_user(plan: &Plan, confinement: &Confinement) -> Result<()> {
+pub fn after_user(plan: &Plan, confinement: &Confinement, is_guest: bool) -> Result<()> {
     let stays_root = plan.spec.has_own_root() && !plan.spec.sandbox;
     if plan.spec.sandbox || confinement.id_maps.is_some() && !stays_root {
         use_capabilities(CapabilitySet::empty())?;
+    }
+    if is_guest {
+        // Only now, since the job may have put a link there. If that fails, the guest begins in the job's root.
+        let _ = mounts::go_to_start(plan, &confinement.layout);
     }
     if let Some(program) = &confinement.filter {
         // Of the caller's process group, and of a terminal that is not the job's alone, it is no part.

@@ -201,7 +201,7 @@ fn launch_guest(
     let mut buffer = [MaybeUninit::uninit(); LONGEST_GUEST_COMMAND];
     let (args, _) = rustix::io::pread(command, &mut buffer, 0).map_err(at(Step::Streams))?;
     namespaces::join(main, errand.plan.namespaces).map_err(at(Step::Namespaces))?;
-    errand.plan.confinement.iter().try_for_each(|confinement| confinement::join(errand.plan, confinement, main))?;
+    errand.plan.confinement.iter().try_for_each(|confinement| confinement::join(confinement, main))?;
     errand.spawn(doors, proc, Strings(args), Some(terminal))
 }
 

@@ -76,8 +76,9 @@ fn excuse<T: Default>(mount: &Mount, result: Result<T>) -> Result<T> {
 
 /// Enters the directory that the job begins in. A sandbox that cannot see it begins in its `/tmp`.
 pub fn go_to_start(plan: &Plan, layout: &Layout) -> Result<()> {
-    let entered = layout.start.as_deref().ok_or(Errno::NOENT).and_then(process::chdir);
-    if plan.spec.sandbox { entered.or_else(|_| process::chdir(c"/tmp")) } else { entered }
+    let enter = |path| locate(CWD, path, OFlags::empty()).and_then(process::fchdir);
+    let entered = layout.start.as_deref().ok_or(Errno::NOENT).and_then(enter);
+    if plan.spec.sandbox { entered.or_else(|_| enter(c"/tmp")) } else { entered }
 }
 
 /// A handle on a path. The links in `/proc` that lead to the launcher's own descriptors are not followed.

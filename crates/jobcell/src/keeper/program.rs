@@ -59,15 +59,15 @@ impl Program<'_> {
         if !own_job {
             plan.spec.rlimit.iter().try_for_each(set_rlimit)?;
         }
-        let confine = |step: fn(&Plan, &Confinement) -> io::Result<()>| {
-            plan.confinement.iter().try_for_each(|it| step(plan, it)).map_err(at(Step::Confine(Part::Privileges)))
+        let confine = |step: &dyn Fn(&Confinement) -> io::Result<()>| {
+            plan.confinement.as_deref().map_or(Ok(()), step).map_err(at(Step::Confine(Part::Privileges)))
         };
-        confine(confinement::before_user)?;
+        confine(&|it| confinement::before_user(plan, it))?;
         plan.credentials.iter().try_for_each(take_credentials).map_err(at(Step::User))?;
         if own_job {
             plan.spec.rlimit.iter().try_for_each(set_rlimit)?;
         }
-        confine(confinement::after_user)?;
+        confine(&|it| confinement::after_user(plan, it, self.guest.is_some()))?;
         // As the job's user, who may be the only one that can enter it, or may not.
         plan.workdir.iter().try_for_each(|workdir| process::chdir(&**workdir)).map_err(at(Step::Workdir))?;
         if !plan.namespaces {

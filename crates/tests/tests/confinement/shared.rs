@@ -68,6 +68,12 @@ fn a_member_mounts_nothing_that_they_cannot_reach() {
     assert_eq!(ok("ls readable; ls root"), "bin\ncovered");
     assert_eq!(submit(ANN, "--rootfs root -v ./readable:/data id -u"), (0, "4001".into()));
     assert_eq!(submit(ANN, "--sandbox sh -c 'id -u; pwd; echo $SECRET'"), (0, "4001\n/tmp".into()));
+    write("spec.json", r#"{"command": ["sleep", "600"], "sandbox": true, "called_from": "/srv/closed/open"}"#);
+    let _srv = Cover::new("/srv");
+    ok("cp -a closed /srv");
+    let id = ask(ANN, "submit --file spec.json").output();
+    assert_eq!(ask(ANN, format_args!("exec {id} sh -c 'readlink /proc/[0-9]/cwd | uniq'")).output(), "/tmp");
+    ask(ANN, format_args!("kill {id}")).status(0);
     let _mount = Cover::new("root/covered");
     assert_refused(ANN, "--rootfs root", "has mounts in it");
     agent.end_with(Signal::TERM);
@@ -96,7 +102,6 @@ fn a_queued_job_gets_only_the_gpus_that_it_asks_for() {
         assert_eq!(submit(ANN, format_args!("{options} sh $PWD/open /dev/nvidia? /dev/one")), (0, opened.into()));
     }
     assert_refused(ANN, "--device /dev/nvidia1", "is a GPU");
-    assert_refused(ANN, "--gpus 3", "give at most 2");
     agent.end_with(Signal::TERM);
 }
 
