@@ -1,6 +1,6 @@
 //! Inputs and images, from servers on loopback to the disk. The content is this machine's compiler, headers and Python.
 
-use std::{fs, process::Command, time::Duration};
+use std::{process::Command, time::Duration};
 
 use jobcell_tests::{LAYOUT, server::Daemon, write};
 use tempfile::TempDir;
@@ -24,7 +24,7 @@ impl Yard {
 
     /// Removes what the last run has made, and lets the disk catch up.
     fn clear(&self) {
-        self.sh("rm -rf home out podman; mkdir out; sync");
+        self.sh("rm -rf home out podman; mkdir out; sync -f .");
     }
 
     fn jobcell(&self, arguments: &[&str]) -> Command {
@@ -58,13 +58,18 @@ impl Yard {
 pub fn archives() {
     println!("from the launch until the files are there, with an empty cache");
     let yard = Yard::new();
+    let mut many = tar::Builder::new(Vec::new());
     for file in 0..100_000 {
-        let directory = yard.0.path().join(format!("many/{}", file / 100));
-        fs::create_dir_all(&directory).expect("a directory");
-        write(directory.join(file.to_string()), format!("line {file}\n").repeat(60));
+        let (mut header, content) = (tar::Header::new_gnu(), format!("line {file}\n").repeat(60));
+        header.set_size(content.len() as u64);
+        header.set_mode(0o644);
+        header.set_uid(0);
+        header.set_gid(0);
+        many.append_data(&mut header, format!("{}/{file}", file / 100), content.as_bytes()).expect("an entry");
     }
+    write(yard.0.path().join("many"), many.into_inner().expect("an archive"));
     yard.sh("mkdir www; tar -cf www/large.tar -C /usr lib/gcc include; gzip -1k www/large.tar; zstd -q www/large.tar
-             tar -czf www/many.tar.gz many; rm -r many; touch -d yesterday www/*
+             gzip -1 <many >www/many.tar.gz; touch -d yesterday www/*
              du -h www/large.tar | cut -f1 | xargs echo '  many has 100,000 files, and large has'");
     let server = Daemon::start(yard.0.path(), "exec busybox httpd -f -p 127.0.0.1:$PORT -h www");
     for (name, option) in
