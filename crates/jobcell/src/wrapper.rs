@@ -86,7 +86,7 @@ fn stand_in(spec: &JobSpec, destination: Option<&mut Destination>, launched: imp
     // A key that was pressed during the launch may have come before there was a job to get it.
     while let Some(arrival) = inbox.take() {
         let is_key = arrival.from_kernel && [Signal::INT, Signal::QUIT].map(Signal::number).contains(&arrival.signal);
-        match Signal::new(arrival.signal).filter(|_| is_key) {
+        match Signal::new(arrival.signal).filter(|_| is_key && !spec.sandbox) {
             Some(signal) => _ = Request::Signal(signal).send(&keeper.socket, &[]),
             None => deliver(arrival, &keeper, terminal.as_ref().filter(|terminal| terminal.is_lent()), spec.sandbox),
         }

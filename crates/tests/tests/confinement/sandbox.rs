@@ -163,7 +163,9 @@ fn limits_hold() {
 fn the_keys_of_a_terminal_work() {
     let mut terminal = Terminal::open();
     for after in ["", "| cat"] {
-        terminal.press(&format!("jobcell run --sandbox sh -c 'echo $((6*7)); sleep 600; true' {after}\n")).expect("42");
+        terminal
+            .press(&format!("jobcell run --sandbox sh -c '(echo $((6*7)); exec sleep 600); true' {after}\n"))
+            .expect("42");
         terminal.press("\x03").expect_status(130);
     }
     terminal.press("jobcell run --sandbox --env PS1='in'side sh -i\n").expect("inside");
