@@ -188,6 +188,7 @@ impl JobSpec {
         job.unset_env.extend(own.unset_env);
         job.clear_env |= own.clear_env;
         job.volume.extend(own.volume);
+        job.gpus = own.gpus.or(self.gpus);
         (job.grace, job.user) = (own.grace.or(job.grace), own.user.or(job.user));
         if own.on_oom == OnOom::Continue {
             job.on_oom = own.on_oom;
@@ -215,7 +216,7 @@ impl JobSpec {
                 && self.restart == Restart::No,
             "a group has no command, entrypoint, health check or restart of its own: give them to a member",
         )?;
-        require(self.gpus.is_none(), "a GPU is one job's alone: give `gpus` to the members that need them")?;
+        require(self.gpus.unwrap_or(0) == 0, "a GPU is one job's alone: give `gpus` to the members that need them")?;
         require(self.member.len() <= MOST_MEMBERS, "a group has at most 64 members: split it")?;
         require(
             self.member.iter().any(|member| member.role == Role::Main),

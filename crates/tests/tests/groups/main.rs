@@ -7,6 +7,7 @@ mod groups;
 mod health;
 mod mesos;
 mod queue;
+mod surroundings;
 
 use jobcell_core::Report;
 use jobcell_tests::{Script, write};
@@ -34,5 +35,5 @@ fn outcomes(report: &Report) -> String {
 }
 
 fn main() -> std::process::ExitCode {
-    jobcell_tests::main(&[health::TESTS, groups::TESTS, queue::TESTS, mesos::TESTS])
+    jobcell_tests::main(&[health::TESTS, groups::TESTS, queue::TESTS, mesos::TESTS, surroundings::TESTS])
 }

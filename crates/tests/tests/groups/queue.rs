@@ -87,7 +87,10 @@ fn each_gpu_has_one_job_at_a_time() {
     jobcell("submit --gpus 3 true").refused("the agent has 2");
     ok(format!("submit --id first --gpus 1 --array 1-2 sh -c '{GATE}'"));
     ok("submit --id next --gpus 1 true");
-    ok("submit --wait true");
+    describe("id = 'none'", &[("a", "true", ""), ("b", "true", "")]);
+    ok("submit --wait --file group.toml");
+    describe("id = 'both'", &[("a", "test $JOBCELL_GIVEN_GPUS", "gpus = 1"), ("b", "true", "gpus = 1")]);
+    ok("submit --file group.toml");
     assert_eq!(show("next")["waiting"], "it needs 1 of the GPUs, with 0 free");
     open_gate();
     ok("wait --all");
