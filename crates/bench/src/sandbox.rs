@@ -36,14 +36,14 @@ pub fn beside_crun() {
 /// and not the host's tree, and its filter checks no arguments.
 fn isolate(config: &mut Value) {
     let inert = ["nosuid", "nodev"];
-    let memory = ["/dev", "/dev/shm", "/tmp", "/var/tmp"].map(|path| (path, "tmpfs", inert.to_vec()));
+    let memory = ["/dev/shm", "/tmp", "/var/tmp"].map(|path| (path, "tmpfs", inert.to_vec()));
     let empty = ["/home", "/root", "/run"].map(|path| (path, "tmpfs", [&inert[..], &["ro"]].concat()));
     let kernel = [
         ("/proc", "proc", vec!["ro", "hidepid=ptraceable"]),
         ("/sys", "sysfs", vec!["ro"]),
         ("/dev/pts", "devpts", vec!["newinstance", "ptmxmode=666"]),
     ];
-    let mounts = memory.into_iter().chain(empty).chain(kernel);
+    let mounts = [("/dev", "tmpfs", vec!["nosuid"])].into_iter().chain(memory).chain(empty).chain(kernel);
     config["mounts"] = mounts
         .map(|(path, kind, options)| json!({"destination": path, "type": kind, "source": kind, "options": options}))
         .collect();
