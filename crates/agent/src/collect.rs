@@ -12,7 +12,7 @@ use crate::{
     api::{Code, Problem},
     place::Scope,
     queue::{Garbage, Handle},
-    store::Space,
+    store::{Space, Store},
 };
 
 /// How long events are kept on a disk that is at most half full, and on a full one.
@@ -54,10 +54,10 @@ impl Collector {
         Self { queue, sweeping: Arc::default() }
     }
 
-    /// Removes from the store the jobs that ended at least `age` ago, and counts them.
+    /// Removes from the store the ended jobs, or the submissions that ended at least `age` ago, and counts the jobs.
     pub async fn remove(&self, mut scope: Scope, age: Option<Duration>) -> Result<u64, Problem> {
-        let time = age.map_or(Timestamp::MAX, ago);
-        if age.is_some() {
+        let time = age.map(ago);
+        if let Some(time) = time {
             let last = self.queue.call(move |queue| queue.store.last_batch_by(time)).await?;
             scope.to = scope.to.min((last, u32::MAX));
         }
@@ -110,7 +110,11 @@ impl Collector {
     /// Frees what is only the agent's, and gives what is left as [`Collector::sweep`] does.
     pub async fn tidy(&self, uid: Option<u32>) -> Result<Vec<String>, Problem> {
         let left = self.sweep(uid).await?;
-        while self.queue.call(|queue| queue.store.prune_events(ago(keep_events_for(queue.store.space()?)))).await? {}
+        let (owner, mut rest) = (rustix::process::geteuid().as_raw(), Some(0));
+        while let Some(after) = rest {
+            let prune = move |store: &Store| store.prune_events(ago(keep_events_for(store.space()?)), owner, after);
+            rest = self.queue.call(move |queue| prune(&queue.store)).await?;
+        }
         let log = self.queue.host.home.state().join(LOG);
         if log.metadata().is_ok_and(|log| log.len() > LONGEST_LOG) {
             let _ = std::fs::File::create(log);

@@ -40,7 +40,7 @@ pub use remove::Garbage;
 
 use crate::{
     Home,
-    api::{BatchId, Code, EventKind, Filter, JobId, Problem, Selector, State},
+    api::{BatchId, Code, EventKind, Filter, JobId, Problem, Selector, State, Submission},
     place::{Key, Scope},
     scheduler::{Amount, Grant, Scheduler},
     store::{Batch, Entry, Result, Store},
@@ -61,6 +61,17 @@ impl Caller {
     /// The jobs that the caller may see.
     pub fn scope(&self) -> Scope {
         Scope { uid: self.identity.as_ref().map(|_| self.uid), ..Scope::ALL }
+    }
+
+    /// Refuses a member more weight than the share that the job is charged with.
+    pub fn check_weight(&self, submission: &Submission) -> Result<(), Problem> {
+        let most = (launch::demand(submission, Default::default()).millis / 10).max(100);
+        if self.identity.is_some() && submission.spec.cpu_weight.is_some_and(|weight| u64::from(weight) > most) {
+            return Err(Code::Forbidden.because(format_args!(
+                "on a shared agent, this job's --cpu-weight is at most {most}: lower it, or request a CPU for each 100"
+            )));
+        }
+        Ok(())
     }
 
     pub fn require_owner(&self) -> Result<(), Problem> {

@@ -1,5 +1,6 @@
 //! HTTP on the Unix socket. The socket's peer credentials say who the caller is.
 
+mod bulk;
 mod condor;
 mod document;
 mod exec;

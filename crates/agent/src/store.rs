@@ -26,6 +26,7 @@ use columns::Json;
 pub use condor::Letter;
 pub use jobs::Entry;
 pub use room::Space;
+pub use salvage::SALVAGED;
 
 use crate::api::{Code, Problem};
 
@@ -81,8 +82,10 @@ pub struct Store {
     synced: u64,
     /// The size of the write-ahead log, which is allocated in advance.
     reserve: u64,
-    /// Whether it was rebuilt from a damaged one since the agent started.
+    /// Whether it was rebuilt from a damaged one, by this agent or by one that died before it had recovered.
     pub salvaged: bool,
+    /// What this agent has rebuilt it for.
+    causes: Vec<String>,
 }
 
 fn wal_of(path: &Path) -> PathBuf {
@@ -121,8 +124,13 @@ fn create(dir: &Path, fill: impl FnOnce(&Connection) -> Result<()>) -> Result<()
 impl Store {
     /// Opens the store in `dir`. One that is missing is made, and one that is damaged is rebuilt.
     pub fn open(dir: &Path) -> Result<Self> {
-        if !dir.join(FILE).exists() {
-            create(dir, |_| Ok(()))?;
+        let path = dir.join(FILE);
+        if !path.exists() {
+            match wal_of(&path).metadata() {
+                // A log tells that there was a store. An empty file in its place has the log set aside.
+                Ok(log) if log.len() > 0 => drop(File::create(&path)?),
+                _ => create(dir, |_| Ok(()))?,
+            }
         }
         match Self::attach(dir) {
             Err(error) if error.is_damage() => Self::salvage(dir, &error),
@@ -152,7 +160,8 @@ impl Store {
         db.set_prepared_statement_cache_capacity(64);
         db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; SELECT count(*) FROM settings")?;
         let wal = File::options().write(true).open(wal_of(&path))?;
-        let mut store = Self { db, file, wal, synced: 0, reserve: 0, salvaged: false };
+        let mut store = Self { db, file, wal, synced: 0, reserve: 0, salvaged: false, causes: Vec::new() };
+        store.salvaged = store.setting(SALVAGED)?;
         store.reserve_log()?;
         // An agent that was killed may have left commits that are not on the disk yet.
         store.sync()?;

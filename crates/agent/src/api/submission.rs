@@ -158,14 +158,14 @@ impl Submission {
             let name = Path::new(&word.0).file_name().and_then(OsStr::to_str);
             matches!(name, Some("sh" | "ash" | "bash" | "dash" | "ksh" | "zsh" | "fish" | "csh" | "tcsh"))
         };
-        let takes_script = |word: &Text| matches!(word.as_bytes(), [b'-', flags @ ..] if flags.ends_with(b"c"));
-        let mut words = self.spec.command.iter().skip_while(|word| !is_shell(word));
-        let script = words.find(|word| takes_script(word)).and(words.next());
+        let command = &self.spec.command;
+        let mut scripts = (0..command.len()).filter(|at| is_shell(&command[*at])).flat_map(|at| script(&command[at..]));
         // A script that is only `{}` runs each line as a command, on purpose.
-        if !script.is_some_and(|script| script.as_bytes() != PLACEHOLDER && split(script).count() > 1) {
+        if !scripts.any(|script| script.as_bytes() != PLACEHOLDER && split(script).count() > 1) {
             return Ok(());
         }
-        let is_special = |item: &&Text| item.as_bytes().iter().any(|byte| b"$`'\"\\;&|<>()\n".contains(byte));
+        let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || !byte.is_ascii() || b"_./:=,+@%-".contains(byte);
+        let is_special = |item: &&Text| !item.as_bytes().iter().all(is_plain);
         self.each.iter().flatten().find(is_special).map_or(Ok(()), |item| {
             let fix = r#"pass it as an argument, as in sh -c 'xz "$1"' sh {}"#;
             Err(Code::Invalid.because(format_args!("{{}} is inside a shell script, which would obey '{item}': {fix}")))
@@ -182,6 +182,20 @@ impl Submission {
         let fill = |argument| Text::new(OsStr::from_bytes(&split(argument).collect::<Vec<_>>().join(item.as_bytes())));
         command.iter().map(fill).collect()
     }
+}
+
+/// The words of a shell's command line from its `-c` to its script. Those after it are arguments, which are not obeyed.
+fn script(words: &[Text]) -> &[Text] {
+    let has_flag = |word: &Text, letters: &[u8]| match word.as_bytes() {
+        [b'-', b'-', ..] => false,
+        [b'-' | b'+', flags @ ..] => flags.iter().any(|flag| letters.contains(flag)),
+        _ => false,
+    };
+    let takes_script = |word: &Text| has_flag(word, b"c") || word.as_bytes().starts_with(b"--command");
+    let words = &words[words.iter().position(takes_script).unwrap_or(words.len())..];
+    // The word after `-o` or `-O` names an option.
+    let is_script = |pair: &[Text]| !matches!(pair[1].as_bytes(), [b'-' | b'+', ..]) && !has_flag(&pair[0], b"oO");
+    words.windows(2).position(is_script).map_or(words, |at| &words[..at + 2])
 }
 
 /// The pieces of an argument around each `{}`.

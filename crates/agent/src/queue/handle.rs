@@ -102,7 +102,7 @@ impl Inbox {
                 self.changes.send_replace(());
             }
             if let Err(error) = outcome {
-                if !error.is_damage() && error.to_string() != last_complaint {
+                if !queue.store.can_mend(&error) && error.to_string() != last_complaint {
                     last_complaint = error.to_string();
                     crate::log(format_args!("{error}; jobs run on, and their results are stored once it works again"));
                 }
@@ -135,9 +135,8 @@ impl Queue {
     fn begin_anew(self, cause: &Error) -> Result<Self> {
         let Self { mut store, host, .. } = self;
         store.roll_back();
-        if cause.is_damage() {
-            drop(store);
-            store = Store::salvage(&host.home.state(), cause)?;
+        if store.can_mend(cause) {
+            store = store.mend(&host.home.state(), cause)?;
         }
         let stall = Some((cause.to_string(), Instant::now()));
         Ok(Self { stall, ..Self::new(host, store)? })

@@ -15,7 +15,7 @@ use crate::{
     api::{EventKind, Filter, State, Submission},
     place::{Key, Scope, Slice},
     scheduler::Scheduler,
-    store::{Batch, Entry, Label, Result},
+    store::{Batch, Entry, Label, Result, SALVAGED},
 };
 
 pub const DRAINING: &str = "draining";
@@ -59,6 +59,9 @@ impl Queue {
         self.repeat(cancels)?;
         self.store.set(ahead::SETTING, Vec::<Slice>::new())?;
         self.store.set(EPOCH, &self.host.epoch)?;
+        if self.store.salvaged {
+            self.store.set(SALVAGED, false)?;
+        }
         self.recovered = true;
         Ok(())
     }

@@ -21,11 +21,38 @@ pub struct Garbage {
 }
 
 impl Queue {
-    /// Removes some of the jobs that had ended by `time`. Gives their count, and the jobs not yet looked at.
-    pub fn remove(&mut self, scope: Scope, time: Timestamp) -> Result<(u64, Option<Scope>)> {
+    /// Whether a submission may go for its age. It goes whole or not at all, and never from under a wait, since the
+    /// rest of it could pass for a success.
+    fn has_expired(&self, entry: &Entry, time: Timestamp) -> Result<bool> {
+        let batch = entry.slice.batch;
+        let is_awaited = self.waiters.iter().any(|(scope, waiter)| {
+            !waiter.is_closed()
+                && (scope.from.0..=scope.to.0).contains(&batch)
+                && scope.uid.is_none_or(|uid| uid == entry.uid)
+        });
+        Ok(!is_awaited && self.store.had_ended(batch, time)?)
+    }
+
+    /// Removes some ended jobs; with `by`, only those of submissions that had ended by then. Gives their count, and the
+    /// jobs not yet looked at.
+    pub fn remove(&mut self, scope: Scope, by: Option<Timestamp>) -> Result<(u64, Option<Scope>)> {
         let mut entries = self.store.entries(scope, Filter::All, false, PER_CALL)?;
-        let rest = entries.get(PER_CALL as usize - 1).map(|last| scope.after(last.slice.end()));
-        entries.retain(|entry| entry.state == State::Ended && entry.ended <= Some(time));
+        let mut kept = Vec::new();
+        if let Some(time) = by {
+            for entry in entries.chunk_by(|a, b| a.slice.batch == b.slice.batch).map(|batch| &batch[0]) {
+                // A scope begins inside a submission only if the call before has found it expired.
+                if (entry.slice.batch, 0) >= scope.from && !self.has_expired(entry, time)? {
+                    kept.push(entry.slice.batch);
+                }
+            }
+        }
+        let is_kept = |entry: &Entry| kept.binary_search(&entry.slice.batch).is_ok();
+        let rest = entries.get(PER_CALL as usize - 1).map(|last| match is_kept(last) {
+            true => Scope { from: (last.slice.batch + 1, 0), ..scope },
+            false => scope.after(last.slice.end()),
+        });
+        let time = by.unwrap_or(Timestamp::MAX);
+        entries.retain(|entry| entry.state == State::Ended && entry.ended <= Some(time) && !is_kept(entry));
         let adjoin = |a: &Entry, b: &Entry| (a.slice.batch, a.slice.last + 1) == b.slice.start();
         entries.chunk_by(adjoin).try_for_each(|adjoining| self.store.remove(adjoining))?;
         Ok((entries.iter().map(|entry| entry.slice.count()).sum(), rest))

@@ -112,6 +112,7 @@ async fn collect(it: Context, (): (), Collect { older_than, cache }: Collect) ->
 
 async fn submit(it: Context, (): (), submission: Submission) -> Reply<Submitted> {
     submission.validate()?;
+    it.caller.check_weight(&submission)?;
     it.call(move |queue, caller| queue.submit(caller, submission)).await
 }
 

@@ -12,8 +12,8 @@ use hyper::body::Body;
 use jobcell::Size;
 use serde_json::Value;
 
-use super::{Context, document::Document};
-use crate::api::{Code, Operation, Problem, Target};
+use super::{Context, bulk, document::Document};
+use crate::api::{Code, Operation, Problem, Submission, Target};
 
 /// The size above which a body waits for its user's other large ones.
 const LARGE: u64 = 256 << 10;
@@ -46,6 +46,18 @@ async fn read<O: Operation>(request: Request) -> Result<(O::Target, O, Parts), P
     let body = Limited::new(body, O::MOST_BYTES).collect().await;
     let body =
         body.map_err(|error| if error.is::<LengthLimitError>() { too_large() } else { invalid(&error) })?.to_bytes();
+    let operation = if body.len() as u64 > LARGE {
+        let weigh = |body: &[u8]| if O::PATH == Submission::PATH { bulk::check(body) } else { Ok(()) };
+        let parsed = tokio::task::spawn_blocking(move || weigh(&body).and_then(|()| parse(&body))).await;
+        parsed.map_err(|error| Code::Unavailable.because(error))?
+    } else {
+        parse(&body)
+    };
+    Ok((target, operation?, parts))
+}
+
+fn parse<O: Operation>(body: &[u8]) -> Result<O, Problem> {
+    let invalid = |error: &dyn std::fmt::Display| Code::Invalid.because(error);
     let body = if body.is_empty() { b"{}" } else { body.trim_ascii_start() };
     // Serde would read an array as the fields in their order.
     if !body.starts_with(b"{") {
@@ -54,7 +66,7 @@ async fn read<O: Operation>(request: Request) -> Result<(O::Target, O, Parts), P
     let mut json = serde_json::Deserializer::from_slice(body);
     let operation = serde_path_to_error::deserialize(&mut json).map_err(|error| invalid(&error))?;
     json.end().map_err(|error| invalid(&error))?;
-    Ok((target, operation, parts))
+    Ok(operation)
 }
 
 /// Writes one request into the document.
@@ -89,10 +101,11 @@ impl Routes {
         let serve = move |Extension(context): Extension<Result<Context, Problem>>, request: Request| async move {
             let context = context?;
             let is_large = request.body().size_hint().upper().is_none_or(|size| size > LARGE);
-            let _turn = if is_large { Some(context.large.clone().lock_owned().await) } else { None };
+            let turn = if is_large { Some(context.large.clone().lock_owned().await) } else { None };
             let (target, operation, parts) = read::<O>(request).await?;
             let reply = handler(context, target, operation, parts);
             if O::METHOD == hyper::Method::GET || O::ENDS_WITH_CALLER {
+                drop(turn);
                 return reply.await;
             }
             // A change is seen through even if the caller goes away.

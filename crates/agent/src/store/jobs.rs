@@ -47,7 +47,7 @@ impl Entry {
         Waiting { uid: self.uid, priority: self.priority, slice: self.slice, demand: self.demand }
     }
 
-    fn read(row: &Row) -> rusqlite::Result<Self> {
+    pub(super) fn read(row: &Row) -> rusqlite::Result<Self> {
         let time = |at| row.get::<_, Option<Time>>(at).map(|time| time.map(|time| time.0));
         Ok(Self {
             slice: columns::slice(row, 0)?,
@@ -109,6 +109,13 @@ impl Store {
 
     pub fn first(&self, scope: Scope, filter: Filter) -> Result<Option<Entry>> {
         Ok(self.entries(scope, filter, false, 1)?.pop())
+    }
+
+    /// Whether every job of a submission had ended by `time`.
+    pub fn had_ended(&self, batch: i64, time: Timestamp) -> Result<bool> {
+        let later = "SELECT 1 FROM jobs WHERE batch = ? AND ended > ? ORDER BY last DESC LIMIT 1";
+        Ok(self.first(Scope::of_batch(batch), Filter::Unfinished)?.is_none()
+            && self.number(later, (batch, Time(time)))? == 0)
     }
 
     pub fn tally(&self, scope: Scope) -> Result<Tally> {

@@ -40,9 +40,21 @@ pub fn lines(path: &Path, null: bool) -> Result<Vec<Text>, Problem> {
     if !null && bytes.contains(&0) {
         return Err(invalid(path, "it holds NUL bytes: give --null if they end its lines, or save it as UTF-8"));
     }
-    let ends: &[u8] = if null { b"\0" } else { b"\r\n" };
+    let end = if null {
+        0
+    } else if bytes.contains(&b'\n') {
+        b'\n'
+    } else {
+        b'\r'
+    };
     let is_blank = |line: &[u8]| if null { line.is_empty() } else { line.trim_ascii().is_empty() };
-    let lines = bytes.split(|byte| ends.contains(byte)).filter(|line| !is_blank(line));
+    let lines = bytes.split(|byte| *byte == end).map(|mut line| {
+        while !null && let [rest @ .., b'\r'] = line {
+            line = rest;
+        }
+        line
+    });
+    let lines = lines.filter(|line| !is_blank(line));
     if let Some(padded) = lines.clone().find(|line| !null && line.trim_ascii() != *line) {
         let padded = Text::show(&padded[..padded.len().min(200)]);
         jobcell_cli::say(format_args!("the line '{padded}' begins or ends with white space, which is kept"));

@@ -106,7 +106,8 @@ impl Session {
         }
         while wait && running > 0 {
             std::thread::sleep(Duration::from_millis(100));
-            running = self.client.get(&api::GetStatus {})?.running;
+            // The agent's status also counts jobs that have ended and that the kernel will not release.
+            running = self.client.call(&Selector::All, &api::Wait { timeout: Some(Duration::ZERO.into()) })?.running;
         }
         Ok(0)
     }

@@ -4,13 +4,15 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use jobcell::{Span, Text};
-use jobcell_agent::api::{Filter, Job, ListJobs, Selector, Tally, Wait};
+use jobcell_agent::api::{Filter, GetStatus, Job, ListJobs, Selector, State, Tally, Wait};
 use jobcell_cli::say;
 
 use crate::{LONG_POLL, Result, Session, list};
 
 /// How often a progress bar is brought up to date.
 const REFRESH: Duration = Duration::from_millis(250);
+/// How often a wait looks whether anything still happens.
+const PATIENCE: Duration = Duration::from_secs(3);
 /// The failures that are told one by one.
 const MOST_TOLD: usize = 10;
 const GAVE_UP: u8 = 124;
@@ -44,23 +46,50 @@ impl Session {
     fn watch(&mut self, ids: &[Selector], timeout: Option<Span>, bar: &ProgressBar) -> Result<Vec<Tally>> {
         let began = Instant::now();
         let left = || timeout.map_or(Duration::MAX, |timeout| timeout.0.saturating_sub(began.elapsed()));
-        let step = if bar.is_hidden() { LONG_POLL } else { REFRESH };
-        let mut ask = |id, wait: Duration| self.client.call(id, &Wait { timeout: Some(wait.min(left()).into()) });
+        let step = |told| match (bar.is_hidden(), told) {
+            (true, true) => LONG_POLL,
+            (true, false) => PATIENCE,
+            (false, _) => REFRESH,
+        };
+        let ask = |session: &mut Self, id, wait: Duration| {
+            session.client.call(id, &Wait { timeout: Some(wait.min(left()).into()) })
+        };
         // A wrong id among several is found before any wait.
-        let first_wait = if ids.len() == 1 { step } else { Duration::ZERO };
-        let mut tallies = ids.iter().map(|id| ask(id, first_wait)).collect::<Result<Vec<_>, _>>()?;
+        let first_wait = if ids.len() == 1 { step(false) } else { Duration::ZERO };
+        let mut tallies = ids.iter().map(|id| ask(self, id, first_wait)).collect::<Result<Vec<_>, _>>()?;
+        let mut told = false;
         for (at, id) in ids.iter().enumerate() {
+            let mut removed_failures = 0;
             while tallies[at].unfinished() > 0 {
                 if !bar.is_hidden() {
                     draw(bar, sum(&tallies));
                 }
-                tallies[at] = ask(id, step)?;
+                let (before, now) = (tallies[at], ask(self, id, step(told))?);
+                tallies[at] = now;
+                let removed = before.total().saturating_sub(now.total());
+                removed_failures += before.failed.saturating_sub(now.failed).min(removed);
                 if left().is_zero() {
                     break;
                 }
+                if !told
+                    && now == before
+                    && now.running == 0
+                    && let Some(why) = self.standstill(id)?
+                {
+                    bar.suspend(|| say(why));
+                    told = true;
+                }
             }
+            tallies[at].failed += removed_failures;
         }
         Ok(tallies)
+    }
+
+    /// Why these jobs do not start, unless they may be waiting for others that run.
+    fn standstill(&mut self, id: &Selector) -> Result<Option<String>> {
+        let Some(job) = self.first(id, Filter::Unfinished, 1)?.pop() else { return Ok(None) };
+        let stands = job.state == State::Held || self.client.get(&GetStatus {})?.running == 0;
+        Ok(job.waiting.filter(|_| stands).map(|why| format!("{} has not started: {why}", job.id)))
     }
 
     fn first(&mut self, id: &Selector, only: Filter, count: usize) -> Result<Vec<Job>> {
@@ -81,7 +110,10 @@ impl Session {
             _ => {}
         }
         if tally.unfinished() > 0 {
-            say(format_args!("gave up waiting, and the jobs go on: {tally}"));
+            let idle = ids.iter().zip(&tallies).find(|(_, tally)| tally.unfinished() > 0 && tally.running == 0);
+            let why = idle.map(|(id, _)| self.standstill(id)).transpose()?.flatten();
+            let why = why.map(|why| format!("; {why}")).unwrap_or_default();
+            say(format_args!("gave up waiting, and the jobs go on: {tally}{why}"));
             return Ok(GAVE_UP);
         }
         if let Some(report) = one.and_then(|job| job.report) {

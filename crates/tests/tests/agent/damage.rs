@@ -12,6 +12,9 @@ pub const TESTS: &[Test] = tests![
     a_damaged_record_of_an_ended_job_loses_that_job_alone,
     a_damaged_row_fails_its_own_job,
     a_damaged_page_is_set_aside_and_queued_jobs_are_held,
+    a_bad_value_is_salvaged_once,
+    a_salvage_keeps_what_lies_beyond_the_damage,
+    a_log_without_its_store_is_set_aside,
     a_newer_format_is_refused_untouched,
     a_store_of_format_1_is_read,
 ];
@@ -89,6 +92,44 @@ fn a_damaged_page_is_set_aside_and_queued_jobs_are_held() {
     assert_eq!((ps("--all", "state"), ok("logs 1")), ("ended held".into(), "kept".into()));
     assert!(agent.log().contains("was set aside"), "{}", agent.log());
     assert_eq!(names(format_args!("{STATE}/damaged")).len(), 1);
+}
+
+fn a_bad_value_is_salvaged_once() {
+    let agent = Agent::start("");
+    cli("for job in 1 2 3; do jobcell submit --hold true; done").run().status(0);
+    agent.crash();
+    sql("UPDATE jobs SET millis = -1 WHERE batch = 3; UPDATE batches SET submitted = 1 << 62 WHERE number = 2;
+         UPDATE events SET kind = 'x' WHERE seq = 2");
+    let agent = Agent::start("");
+    assert_eq!((ok("submit --wait true"), ps("--all", "id")), ("4".into(), "1 4".into()));
+    ok("events");
+    assert!(agent.log().contains("1 of the rows of jobs"), "{}", agent.log());
+    assert_eq!(names(format_args!("{STATE}/damaged")).len(), 1);
+}
+
+fn a_salvage_keeps_what_lies_beyond_the_damage() {
+    let agent = Agent::start("");
+    ok("submit --hold --array 1-2000 true");
+    agent.crash();
+    sql("DELETE FROM jobs; INSERT INTO jobs (batch, first, last, uid, state, priority, attempt, millis, bytes, failed)
+         SELECT 1, value, value, uid, 'held', 0, 1, 1000, 0, 0 FROM generate_series(1, 2000), batches");
+    let page = "SELECT pageno - 1 FROM dbstat WHERE name = 'jobs' AND pagetype = 'leaf' ORDER BY path LIMIT 1 OFFSET 2";
+    let store = format!("{STATE}/store.db");
+    sh(format!("yes | dd of={store} bs=4096 count=1 conv=notrunc iflag=fullblock seek=$(sqlite3 {store} \"{page}\")"))
+        .run()
+        .status(0);
+    let agent = Agent::start("");
+    cli("jobcell release 1:2000 && jobcell wait 1:2000 && jobcell show 1:1").run().status(0);
+    assert!(show(1)["count"].as_u64().is_some_and(|kept| (1800..2000).contains(&kept)));
+    assert!(agent.log().contains("pages of jobs"), "{}", agent.log());
+}
+
+fn a_log_without_its_store_is_set_aside() {
+    Agent::start("").crash();
+    fs::remove_file(format!("{STATE}/store.db")).unwrap();
+    let _agent = Agent::start("");
+    assert!(ok("status").contains("a damaged store was set aside"));
+    sh(format!("test -s {STATE}/damaged/*/store.db-wal")).run().status(0);
 }
 
 fn a_newer_format_is_refused_untouched() {

@@ -12,6 +12,7 @@ pub const TESTS: &[Test] = tests![
     a_full_disk_refuses_new_jobs_and_holds_back_queued_ones,
     results_stay_until_they_are_removed,
     a_retention_removes_old_results,
+    an_array_is_collected_whole_so_that_a_wait_sees_its_failures,
     deleting_follows_no_link_and_enters_no_mount,
     a_collection_that_is_cut_short_is_finished,
     deleting_holds_up_no_request,
@@ -76,6 +77,16 @@ fn a_retention_removes_old_results() {
     let _agent = Agent::start("--retention 1");
     cli("jobcell submit echo gone && jobcell submit --hold true").run().status(0);
     wait_until("the result to go", || ps("--all", "id") == "2" && names(format_args!("{STATE}/jobs")).is_empty());
+}
+
+fn an_array_is_collected_whole_so_that_a_wait_sees_its_failures() {
+    let _agent = Agent::start("");
+    ok("submit --hold --array 1-2 sh -c 'test $JOBCELL_INDEX = 2'");
+    cli("jobcell release 1:1 && jobcell wait 1:1").run().status(1);
+    assert_eq!(ok("gc --older-than 0"), "removed 0 jobs");
+    jobcell("wait --timeout 0 1").status(124).says("1:2 has not started: it is held");
+    cli("jobcell release 1:2 && jobcell wait 1").run().status(1);
+    assert_eq!(ok("gc --older-than 0"), "removed 2 jobs");
 }
 
 fn deleting_follows_no_link_and_enters_no_mount() {

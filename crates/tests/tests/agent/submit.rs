@@ -12,6 +12,7 @@ pub const TESTS: &[Test] = tests![
     an_array_has_an_id_and_an_index_for_each_job,
     a_huge_array_is_one_row_until_it_runs,
     each_line_is_one_argument,
+    no_shell_obeys_a_line,
     a_list_may_be_saved_in_any_usual_way,
     failures_are_summed_up_and_can_be_retried,
     an_id_makes_a_submit_safe_to_repeat,
@@ -28,6 +29,7 @@ fn a_job_runs_in_its_submitters_surroundings() {
     cli(format_args!("mkdir here && cd here && umask 027 && {submit}")).run().status(0);
     assert_eq!(ok("logs 1"), format!("{}/here\n0027\nkept set unset unset 1", scratch().display()));
     assert!(!ok("show --json 1").contains("kept"));
+    assert_eq!(show(1)["spec"]["env"]["SET"], "(hidden)");
     cli("jobcell submit --clear-env --workdir here --wait /usr/bin/env").run().status(0);
     assert_eq!(ok("logs 2"), "JOBCELL_ATTEMPT=1\nJOBCELL_ID=2");
 }
@@ -86,6 +88,23 @@ fn each_line_is_one_argument() {
     cli("printf 'a\\nb\\0c\\0' | jobcell submit --each - --null --wait printf '<%s>'").run().status(0);
     assert_eq!(ok("logs 2"), "<a\nb><c>");
     cli("head -2 list | jobcell submit --each - sh -c 'echo {}'").run().refused("inside a shell script");
+}
+
+fn no_shell_obeys_a_line() {
+    let _agent = Agent::start("");
+    let submit = |line: &str, command: &str| {
+        write("list", format!("{line}\n"));
+        jobcell(format_args!("submit --wait --each list -- {command}"))
+    };
+    for shell in ["bash -ce", "sh -c --", "bash -c -o pipefail", "bash -co pipefail", "sh -c 'exec \"$@\"' sh sh -c"] {
+        submit("x; echo obeyed", &format!("{shell} 'echo {{}}'")).refused("inside a shell script");
+    }
+    for line in ["*", "a b", "~", "#", "{a,b}"] {
+        submit(line, "sh -c 'echo {}'").refused("inside a shell script");
+    }
+    submit("é/a-1.txt", "sh -c 'echo {}'").status(0);
+    submit("a\r*; b", "sh -c 'echo \"$1\"' sh {}.bak").status(0);
+    assert_eq!((ok("logs 1"), ok("logs 2")), ("é/a-1.txt".into(), "a\r*; b.bak".into()));
 }
 
 fn a_list_may_be_saved_in_any_usual_way() {

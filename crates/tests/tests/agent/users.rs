@@ -51,6 +51,7 @@ fn users_see_and_touch_only_their_own_jobs() {
     assert_eq!(member(BOB, "submit --id mine --wait true").output(), "mine");
     assert_eq!(member(ANN, "gc --older-than 0").output(), "removed 0 jobs");
     member(BOB, "drain").refused("only the agent's own user");
+    member(BOB, "submit --cpu-weight 101 --request-cpus 0.01 true").refused("at most 100");
     assert_eq!([ps("--all", "id"), ps("--all", "uid"), ps("--all", "state")], ["1 2", "4001 4002", "running ended"]);
     kill_all();
 }

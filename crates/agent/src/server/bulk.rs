@@ -1,0 +1,76 @@
+//! Weighs a large body before it is read, since each small value takes many times its length in memory.
+
+use std::fmt;
+
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+
+use crate::api::{Code, Problem};
+
+/// More than the arguments and variables that the kernel passes to a program.
+const MOST_VALUES: u64 = 300_000;
+
+/// The number of values in a JSON value. At the `TOP`, the lines of `each` are left out.
+struct Values<const TOP: bool>(u64);
+
+impl<'de, const TOP: bool> Deserialize<'de> for Values<TOP> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self(1))
+    }
+}
+
+macro_rules! scalars {
+    ($($method:ident($($type:ty)?))*) => {$(
+        fn $method<E>(self $(, _: $type)?) -> Result<Self, E> {
+            Ok(self)
+        }
+    )*};
+}
+
+impl<'de, const TOP: bool> Visitor<'de> for Values<TOP> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("JSON")
+    }
+
+    scalars!(visit_unit() visit_bool(bool) visit_i64(i64) visit_u64(u64) visit_f64(f64) visit_str(&str));
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        while let Some(Values::<false>(count)) = items.next_element()? {
+            self.0 += count;
+        }
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
+        while let Some(name) = fields.next_key::<String>()? {
+            self.0 += if TOP && name == "each" {
+                fields.next_value::<IgnoredAny>().map(|_| 1)?
+            } else {
+                fields.next_value::<Values<false>>()?.0
+            };
+        }
+        Ok(self)
+    }
+}
+
+pub fn check(body: &[u8]) -> Result<(), Problem> {
+    let Values::<true>(count) = serde_json::from_slice(body).map_err(|error| Code::Invalid.because(error))?;
+    if count > MOST_VALUES {
+        let why = format_args!("the request has more than {MOST_VALUES} values outside `each`: split it");
+        return Err(Code::TooLarge.because(why));
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_each_may_be_long() {
+        let body = |field: &str| format!(r#"{{"a": [1.5, null], "{field}": [{}""]}}"#, r#""","#.repeat(300_000));
+        assert_eq!(check(body("each").as_bytes()), Ok(()));
+        assert_eq!(check(body("x").as_bytes()).unwrap_err().code, Code::TooLarge);
+    }
+}
