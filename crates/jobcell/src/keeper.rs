@@ -322,7 +322,13 @@ impl Keeper<'_> {
 
     fn perform(&mut self, action: Action) -> Option<Event> {
         match action {
-            Action::Sample => return Some(self.meter.sample(&self.cell, self.plan)),
+            Action::Sample => {
+                // v1's freezer can miss a process that is just starting, which then runs on until it is asked again.
+                if self.suspended {
+                    let _ = self.cell.freeze(true);
+                }
+                return Some(self.meter.sample(&self.cell, self.plan));
+            }
             Action::Stop(signal) => {
                 self.count_stragglers();
                 processes::signal_all(self.plan, self.living_main(), &[signal, Signal::CONT]);

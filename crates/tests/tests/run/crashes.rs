@@ -88,6 +88,11 @@ fn the_next_run_sweeps_up_after_both() {
         let usage = job("true").run().exited(0).usage;
         assert_mib(usage.memory_peak_bytes, 0, 8);
         crashed.finish().status(137);
+        // A sweep waits only briefly for processes that it had to kill, and leaves their cgroups to the next one.
+        if !mode.is_empty() {
+            wait_until("the death of what was swept", || Process::all().len() == 2);
+            job("true").run().exited(0);
+        }
         wait_until_clean();
     }
 }

@@ -20,7 +20,7 @@ pub const TESTS: &[Test] = tests![
     writes_are_throttled: Controller("io") + Disk,
     rlimits_are_set,
     an_rlimit_binds_the_job_and_not_its_report,
-    a_timeout_sends_sigterm_to_every_process,
+    stopping_sends_sigterm_to_every_process,
     a_timeout_stands_even_if_the_job_exits_0,
     sigkill_follows_the_grace,
     a_stopped_job_is_woken_to_end,
@@ -62,7 +62,7 @@ fn cpus_throttle_the_job() {
 fn cpu_weight_shares_a_contended_cpu() {
     let spinner = format!("--cpuset {} sh -c 'echo ready; read go; while :; do :; done'", first_cpu());
     let mut light = job(format!("--cpu-weight 20 {spinner}")).start().ready();
-    let mut heavy = job(format!("--cpu-weight 1000 --cpu-time 1.5 {spinner}")).start().ready();
+    let mut heavy = job(format!("--cpu-weight 1000 --cpu-time 3 {spinner}")).start().ready();
     heavy.send("go\n");
     light.send("go\n");
     let heavy = heavy.finish().outcome(Outcome::CpuTimeExceeded, 124).usage.cpu_seconds.unwrap();
@@ -123,19 +123,18 @@ fn an_rlimit_binds_the_job_and_not_its_report() {
     ended.says("SIGXFSZ").outcome(Outcome::Signaled, 128 + 25);
 }
 
-fn a_timeout_sends_sigterm_to_every_process() {
+fn stopping_sends_sigterm_to_every_process() {
     for mode in MODES {
-        let child = r#"setsid sh -c "trap \"echo child; exit\" TERM; sleep 600 & wait""#;
-        let ended = job(format!("{mode} --timeout 3 --grace 10m sh -c '{child} & wait'")).run();
-        let report = ended.says("timed out").outcome(Outcome::TimedOut, 124);
+        let child = r#"setsid sh -c "trap \"echo child; exit\" TERM; echo ready; while :; do :; done""#;
+        let ended = job(format!("{mode} --grace 10m sh -c '{child} & wait'")).start().ready().end_with(Signal::TERM);
+        let report = ended.outcome(Outcome::Canceled, 143);
         assert_eq!((ended.stdout.as_str(), report.signal.map(i32::from)), ("child\n", Some(15)));
-        assert!(report.usage.wall_seconds >= Some(3.0), "{ended}");
     }
 }
 
 fn a_timeout_stands_even_if_the_job_exits_0() {
-    let ended = job("--timeout 2 sh -c 'trap \"exit 0\" TERM; sleep 600 & wait'").run();
-    assert_eq!(ended.outcome(Outcome::TimedOut, 124).exit_code, Some(0));
+    let ended = job("--timeout 5 sh -c 'trap \"exit 0\" TERM; sleep 600 & wait'").run();
+    assert_eq!(ended.says("timed out").outcome(Outcome::TimedOut, 124).exit_code, Some(0));
 }
 
 fn sigkill_follows_the_grace() {

@@ -62,8 +62,8 @@ fn wall_time_is_the_main_processes() {
 /// The work is done by an orphan, for which no process of the job waits.
 fn cpu_time_agrees_with_the_jobs_own_clock() {
     let ended = job("sh -c '(misbehave burn 1000 &) | cat'").run();
-    let cpu = ended.exited(0).usage.cpu_seconds.unwrap();
-    assert!((1.0..1.9).contains(&cpu), "{ended}");
+    let usage = ended.exited(0).usage;
+    assert!((1.0..1.6 * usage.wall_seconds.unwrap()).contains(&usage.cpu_seconds.unwrap()), "{ended}");
 }
 
 fn the_peak_sees_a_spike() {
