@@ -96,7 +96,7 @@ impl Roles {
 }
 
 /// The id in the name of a job's cgroup.
-fn id_of(name: &[u8]) -> Option<u64> {
+pub fn id_of(name: &[u8]) -> Option<u64> {
     let hex = str::from_utf8(name).ok()?.strip_prefix(PREFIX).filter(|hex| hex.len() == 15)?;
     u64::from_str_radix(hex, 16).ok()
 }

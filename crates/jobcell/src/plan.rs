@@ -85,8 +85,8 @@ pub struct Plan {
     /// The job's GPUs and ports. The keeper has a copy of its descriptor.
     pub lease: Option<Lease>,
     pub credentials: Option<Credentials>,
-    /// Whether the caller is shielded from the OOM killer.
-    pub shielded: bool,
+    /// The job's `oom_score_adj`, if it is not to be the caller's.
+    pub oom_score: Option<u16>,
     pub signal_mask: Set,
     /// Strings that each end in NUL.
     pub args: Vec<u8>,
@@ -177,7 +177,11 @@ impl<'a> Order<'a> {
             confinement,
             lease,
             credentials,
-            shielded: shielded == Ok(true),
+            // At a pool's parent limit, a job that has reserved no memory goes before one that keeps to its own limit.
+            oom_score: match owner {
+                Owner::Pool { .. } if spec.memory.is_none() => Some(1000),
+                _ => (shielded == Ok(true)).then_some(0),
+            },
             signal_mask,
             args: joined(&spec.command),
             env,

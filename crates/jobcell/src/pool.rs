@@ -82,6 +82,12 @@ pub enum Adopted {
     Lost,
 }
 
+/// Whether this process is part of a job, so that a pool that it opened would end with that job.
+pub fn is_inside_a_job() -> bool {
+    let membership = std::fs::read("/proc/self/cgroup").unwrap_or_default();
+    membership.split(|byte| b"/\n".contains(byte)).any(|name| crate::cgroup::id_of(name).is_some())
+}
+
 /// Starts jobs under one parent limit, and finds them again.
 #[derive(Debug)]
 pub struct Pool {

@@ -42,6 +42,10 @@ fn logout_warning() -> Option<&'static str> {
     )
 }
 
+fn is_socket(entry: fs::DirEntry) -> bool {
+    entry.path().extension().is_some_and(|extension| extension == "sock")
+}
+
 impl Client {
     /// `None` if no agent listens.
     fn try_connect(&mut self) -> Result<Option<UnixStream>, Problem> {
@@ -102,6 +106,13 @@ impl Client {
         };
         if let Some(stream) = self.await_agent(|_, waited| waited < grace)? {
             return Ok(stream);
+        }
+        // An agent that is started inside a job ends with it, and so do all the jobs that it has started by then.
+        let has_jobs = fs::read_dir(state.join("keepers")).is_ok_and(|mut all| all.any(|it| it.is_ok_and(is_socket)));
+        if jobcell::pool::is_inside_a_job() && (has_jobs || std::env::var_os("JOBCELL_HOME").is_none()) {
+            let patience = if has_jobs { LONGEST_START } else { Duration::ZERO };
+            let why = "no agent runs, and one started inside a job would end with it: run `jobcell status` outside";
+            return self.await_agent(|_, waited| waited < patience)?.ok_or_else(|| Code::Unavailable.because(why));
         }
         self.home.prepare()?;
         // Of many clients, one starts the agent, and the others wait here.

@@ -124,7 +124,9 @@ impl Queue {
 
     fn adopt(&mut self, entry: Entry, same_epoch: bool) -> Result<()> {
         let key = entry.key();
+        let has_printed = || [false, true].into_iter().any(|stderr| self.host.home.output(key, stderr).exists());
         let report = match self.find(key)? {
+            Adopted::NotStarted if same_epoch && has_printed() => lost("its keeper's records were removed"),
             Adopted::Running(watch) => {
                 let grant = self.scheduler.occupy(entry.uid, entry.demand);
                 return self.watch(key, Running { watch, grant, stuck: false });

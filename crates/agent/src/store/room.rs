@@ -9,6 +9,7 @@ use rustix::{fs::FallocateFlags, io::Errno};
 use super::{Result, Store};
 
 const PAGE: u64 = 4096;
+const SPARE_FILES: u64 = 256;
 
 /// The size of a filesystem, and how much of it is free.
 #[derive(Debug, Clone, Copy)]
@@ -48,6 +49,11 @@ impl Store {
 
     /// Whether `bytes` more can be stored without taking the room that running jobs need.
     pub fn has_room(&self, bytes: u64) -> Result<bool> {
+        // Each job that starts takes a few files. A filesystem that does not count them gives 0 for both.
+        let disk = rustix::fs::fstatvfs(&self.file).map_err(io::Error::from)?;
+        if disk.f_files > 0 && disk.f_favail < SPARE_FILES {
+            return Ok(false);
+        }
         // They are written twice: to the log, and from there to the database.
         Ok(self.space()?.free >= 2 * bytes + self.low_stock())
     }

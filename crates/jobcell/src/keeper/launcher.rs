@@ -169,7 +169,7 @@ impl Launcher<'_> {
 /// The whole life of a launcher.
 fn launch(errand: &Errand, doors: Doors) -> u8 {
     // Later its place may be taken by a user's volume.
-    let proc = errand.plan.shielded.then(|| Dir::open(c"/proc"));
+    let proc = errand.plan.oom_score.map(|_| Dir::open(c"/proc"));
     let launched = match doors.entry {
         Entry::Main => launch_main(errand, &doors, proc),
         Entry::Guest { main, command, terminal } => launch_guest(errand, &doors, proc, main, command, terminal),

@@ -25,7 +25,7 @@ use crate::{
     plan::{Credentials, Owner, Plan},
 };
 
-/// The caller's `/proc`, if it is shielded from the OOM killer.
+/// The caller's `/proc`, if the job's `oom_score_adj` is to be set.
 pub type Proc = Option<io::Result<Dir>>;
 
 pub struct Program<'a> {
@@ -49,10 +49,12 @@ impl Program<'_> {
 
     fn prepare(&self) -> Result<(), Failure> {
         let plan = self.plan;
-        if let Some(proc) = &self.proc {
+        if let Some((proc, score)) = self.proc.as_ref().zip(plan.oom_score) {
             // A job that cannot be killed would hang at its limit.
-            let exposed = proc.as_ref().map_err(|errno| *errno).and_then(|proc| proc.write("self/oom_score_adj", 0));
-            exposed.map_err(at(Step::OomScore))?;
+            let exposed =
+                proc.as_ref().map_err(|errno| *errno).and_then(|proc| proc.write("self/oom_score_adj", score));
+            // A higher score only orders the victims, which is no reason not to run.
+            exposed.or_else(|errno| if score > 0 { Ok(()) } else { Err(errno) }).map_err(at(Step::OomScore))?;
         }
         self.take_streams().map_err(at(Step::Streams))?;
         let own_job = plan.credentials.as_ref().is_some_and(|credentials| credentials.own_job);

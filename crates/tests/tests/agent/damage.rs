@@ -10,6 +10,9 @@ use crate::common::*;
 pub const TESTS: &[Test] = tests![
     an_emptied_or_halved_state_file_stops_nothing,
     a_damaged_record_of_an_ended_job_loses_that_job_alone,
+    a_job_whose_socket_was_removed_does_not_run_again,
+    a_command_inside_a_job_starts_no_agent,
+    a_job_that_reserves_no_memory_is_the_first_victim,
     a_damaged_row_fails_its_own_job,
     a_damaged_page_is_set_aside_and_queued_jobs_are_held,
     a_bad_value_is_salvaged_once,
@@ -62,6 +65,31 @@ fn a_damaged_record_of_an_ended_job_loses_that_job_alone() {
     ends("1:3", Outcome::Exited, 0);
     assert!(agent.log().contains("job 1:2: "), "{}", agent.log());
     assert_eq!(fs::read("marks").unwrap().len(), 3);
+}
+
+fn a_job_whose_socket_was_removed_does_not_run_again() {
+    let agent = Agent::start("");
+    ok(format_args!("submit sh -c 'echo | tee -a marks; {GATE}'"));
+    wait_until("its output", || jobcell("logs 1").stdout == "\n");
+    agent.crash();
+    sh(format!("rm {STATE}/keepers/*.sock")).run().status(0);
+    let _agent = Agent::start("");
+    ends(1, Outcome::Lost, 125);
+    open_gate();
+    wait_for_processes("jobcell-keeper", 0);
+    assert_eq!(fs::read("marks").unwrap().len(), 1);
+}
+
+fn a_command_inside_a_job_starts_no_agent() {
+    sh("env -u JOBCELL_HOME jobcell run jobcell ps").run().refused("inside a job");
+}
+
+fn a_job_that_reserves_no_memory_is_the_first_victim() {
+    let _agent = Agent::start("");
+    for (id, options, score) in [(1, "", "1000"), (2, "--memory 16M", "0")] {
+        ok(format_args!("submit --wait {options} cat /proc/self/oom_score_adj"));
+        assert_eq!(ok(format_args!("logs {id}")), score);
+    }
 }
 
 fn a_damaged_row_fails_its_own_job() {
