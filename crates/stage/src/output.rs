@@ -17,7 +17,10 @@ use std::{
 
 use glob::{MatchOptions, Pattern};
 use jobcell_core::surroundings::Output;
-use rustix::process::geteuid;
+use rustix::{
+    fs::{SeekFrom, seek},
+    process::geteuid,
+};
 
 use crate::{
     Context,
@@ -146,12 +149,27 @@ fn copy_file(from: &Path, to: &Path, metadata: &Metadata) -> io::Result<()> {
     if is_plain && fs::hard_link(from, to).is_ok() {
         return Ok(());
     }
-    let mut file = File::create_new(to)?;
+    let file = File::create_new(to)?;
     file.set_permissions(Permissions::from_mode(metadata.mode() & 0o777))?;
-    io::copy(&mut File::open(from)?, &mut file)?;
+    copy_data(&File::open(from)?, &file)?;
+    file.set_len(metadata.len())?;
     file.set_modified(metadata.modified()?)?;
     // A network filesystem tells only now that it is full.
     file.sync_data()
+}
+
+/// Holes stay holes: they count for nothing in the scratch, and may be of any size.
+fn copy_data(from: &File, mut to: &File) -> io::Result<()> {
+    let mut end = 0;
+    loop {
+        let start = match seek(from, SeekFrom::Data(end)) {
+            Err(rustix::io::Errno::NXIO) => return Ok(()),
+            start => start?,
+        };
+        end = seek(from, SeekFrom::Hole(start))?;
+        [from, to].into_iter().try_for_each(|file| seek(file, SeekFrom::Start(start)).map(drop))?;
+        io::copy(&mut io::Read::take(from, end - start), &mut to)?;
+    }
 }
 
 fn copy(from: &Path, to: &Path) -> io::Result<()> {

@@ -28,6 +28,8 @@ pub struct Settings {
     pub insecure_registries: Vec<String>,
     /// Docker's login file: `config.json` in `DOCKER_CONFIG` or `~/.docker`.
     pub logins: Option<PathBuf>,
+    /// Whether a fetcher gets this process's variables, and not only its `PATH`.
+    pub shares_variables: bool,
 }
 
 impl Default for Settings {
@@ -42,6 +44,7 @@ impl Default for Settings {
             fetchers: BTreeMap::new(),
             insecure_registries: Vec::new(),
             logins: None,
+            shares_variables: true,
         }
     }
 }
@@ -76,6 +79,12 @@ impl Settings {
             fetchers: fetchers.collect(),
             insecure_registries: insecure.split(',').map(|host| host.trim().to_ascii_lowercase()).collect(),
             logins: docker.map(|directory| directory.join("config.json")),
+            shares_variables: true,
         })
+    }
+
+    /// Without the secrets of this process's own user, if the work is another's.
+    pub fn on_behalf_of(self, rights: &crate::Rights) -> Self {
+        if matches!(rights, crate::Rights::Own) { self } else { Self { logins: None, shares_variables: false, ..self } }
     }
 }

@@ -10,12 +10,7 @@ use jobcell::{
     Command, JobSpec, Size, Stdio, Text,
     surroundings::{Fetch, ImageSource, Output, Pull},
 };
-use jobcell_stage::{
-    ProgressBar, Rights, Settings,
-    fetch::Fetcher,
-    image::{Puller, Store},
-    output,
-};
+use jobcell_stage::{ProgressBar, Rights, Settings, fetch::Fetcher, image::Puller, output};
 use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, to_value};
@@ -96,14 +91,14 @@ impl Order {
         let work = home.scratch(id).work();
         let done = match &self.errand {
             Errand::Pull(source, pull) => {
-                let (settings, store) = (&Settings::from_env()?, &Store::new(home.images()));
+                let (settings, store) = (&Settings::from_env()?.on_behalf_of(rights), &home.images(rights));
                 let image = Puller { settings, store, rights, holder: id, progress }.pull(source, *pull);
                 // A layer that cannot be removed is no reason to fail this job.
                 let _ = store.collect(settings.images_size);
                 image.and_then(|image| Ok(to_value(image)?))
             }
             Errand::Fetch(inputs, disk) => {
-                let settings = &Settings::from_env()?;
+                let settings = &Settings::from_env()?.on_behalf_of(rights);
                 let cache = &home.cache(settings.cache_size);
                 let fetched = Fetcher { settings, cache, rights, disk: *disk, progress }.fetch(inputs, &work);
                 let _ = cache.trim();

@@ -8,7 +8,7 @@ use std::{
 };
 
 use jobcell::{Size, Text};
-use jobcell_stage::{Context, Scratch, fetch::Cache, tree};
+use jobcell_stage::{Context, Rights, Scratch, fetch::Cache, image::Store, tree};
 use rustix::process::geteuid;
 use serde::{Deserialize, Serialize};
 
@@ -60,7 +60,19 @@ impl Home {
         Cache::new(self.join("cache"), cap)
     }
 
-    pub fn images(&self) -> PathBuf {
-        self.join("images")
+    /// Each other user has images of their own, or a layer's digest would be enough to read it.
+    pub fn images(&self, rights: &Rights) -> Store {
+        Store::new(match rights {
+            Rights::Own => self.join("images"),
+            Rights::Of { uid, .. } => self.join(&format!("images@{uid}")),
+        })
+    }
+
+    /// The images of every user.
+    pub fn all_images(&self) -> impl Iterator<Item = Store> {
+        let paths = fs::read_dir(self.join(".")).into_iter().flatten().flatten();
+        paths
+            .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"images"))
+            .map(|entry| Store::new(entry.path()))
     }
 }

@@ -3,10 +3,7 @@
 use std::{io, mem, path::Path};
 
 use jobcell::{JobSpec, Text};
-use jobcell_stage::{
-    Rights,
-    image::{Image, Store},
-};
+use jobcell_stage::{Rights, image::Image};
 use rustix::process::geteuid;
 
 use crate::{Halt, Step, Task, errand::Errand};
@@ -14,8 +11,11 @@ use crate::{Halt, Step, Task, errand::Errand};
 /// For an image that sets none.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
 
-pub const STEP: Step =
-    Step { prepare, undo: |record| Store::new(record.home.images()).release(&record.id), ..Step::NOTHING };
+pub const STEP: Step = Step {
+    prepare,
+    undo: |record| record.home.all_images().try_for_each(|store| store.release(&record.id)),
+    ..Step::NOTHING
+};
 
 fn prepare(task: &mut Task) -> Result<(), Halt> {
     enter(task, task.post.spec().has_scratch())
@@ -25,7 +25,7 @@ fn prepare(task: &mut Task) -> Result<(), Halt> {
 pub fn enter(task: &mut Task, starts_in_scratch: bool) -> Result<(), Halt> {
     let Some(source) = task.spec.image.take() else { return Ok(()) };
     let pull = mem::take(&mut task.spec.pull);
-    let image = match Store::new(task.record.home.images()).cached(&source, pull, &task.record.id)? {
+    let image = match task.record.home.images(&task.rights).cached(&source, pull, &task.record.id)? {
         Some(image) => image,
         None => Errand::Pull(source, pull).run(task)?,
     };
@@ -69,8 +69,8 @@ fn choose_user(task: &mut Task, image: &Image) -> io::Result<String> {
     }
     let asked = task.spec.user.take();
     let is_root = geteuid().is_root();
-    // An ordinary user is root in the image, and can be nobody else there.
-    let user = asked.as_deref().or(image.user.as_deref().filter(|_| is_root)).unwrap_or("0");
+    // An ordinary user is root in the image, and can be nobody else there. An image that is not trusted does not choose.
+    let user = asked.as_deref().or(image.user.as_deref().filter(|_| is_root && !task.spec.sandbox)).unwrap_or("0");
     let account = image.account(user)?;
     let (uid, gid) = (account.uid, account.gid);
     if (uid, gid) != (0, 0) || (asked.is_some() && is_root) {

@@ -31,7 +31,7 @@ use jobcell::{
     surroundings::Output,
 };
 use jobcell_cli::say;
-use jobcell_stage::{Rights, Settings, image::Store};
+use jobcell_stage::{Rights, Settings};
 
 use self::{home::Home, record::Record};
 
@@ -134,7 +134,8 @@ fn carry_out(post: &mut Post, record: &Record) -> Result<Report, Halt> {
     let mut task = Task { post, spec, record, rights, runs_as: None, outputs: Vec::new(), delivery: None, disk: None };
     STEPS.iter().try_for_each(|step| (step.prepare)(&mut task))?;
     let mut report = task.post.run(&task.spec, task.disk.as_mut().map(|limit| limit as &mut dyn Warden))??;
-    if report.outcome != Outcome::FailedToStart {
+    // An earlier attempt or another member may have made outputs, though the last one to start did not.
+    if report.outcome != Outcome::FailedToStart || report.restarts > 0 || !report.members.is_empty() {
         STEPS.iter().rev().for_each(|step| (step.conclude)(&mut task, &mut report));
     }
     Ok(report)
@@ -184,7 +185,7 @@ fn collect(cap: Option<Size>) -> io::Result<()> {
     let (home, settings) = (Home::find()?, Settings::from_env()?);
     Record::abandoned(&home).iter().flat_map(tear_down).for_each(say);
     home.cache(cap.unwrap_or(settings.cache_size)).trim()?;
-    Store::new(home.images()).collect(cap.unwrap_or(settings.images_size)).map(drop)
+    home.all_images().try_for_each(|store| store.collect(cap.unwrap_or(settings.images_size)).map(drop))
 }
 
 #[expect(unsafe_code, reason = "nothing else is named `main`")]

@@ -112,7 +112,11 @@ impl Starter {
                 match message::receive(socket) {
                     Ok((Message::Start { key, mut launch }, Some(client))) => {
                         if self.guards_gpus {
-                            launch.to_mut().spec.gpus.get_or_insert(0);
+                            let spec = &mut launch.to_mut().spec;
+                            if spec.member.is_empty() {
+                                spec.gpus.get_or_insert(0);
+                            }
+                            spec.member.iter_mut().for_each(|member| _ = member.job.gpus.get_or_insert(0));
                         }
                         self.start(&key, &launch, &client);
                     }

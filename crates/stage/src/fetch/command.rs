@@ -25,17 +25,21 @@ pub(super) struct Fetcher {
     script: String,
     fetch: Fetch,
     stall: Duration,
+    shares_variables: bool,
 }
 
 impl Fetcher {
     pub(super) fn new(command: &str, fetch: &Fetch, settings: &Settings) -> Self {
         let script = if command.contains("$1") { command.to_owned() } else { format!("{command} \"$1\"") };
-        Self { script, fetch: fetch.clone(), stall: settings.stall }
+        Self { script, fetch: fetch.clone(), stall: settings.stall, shares_variables: settings.shares_variables }
     }
 
     pub(super) fn open(&self) -> io::Result<Body> {
         let errors = File::from(memfd_create("errors", MemfdFlags::CLOEXEC)?);
         let mut command = Command::new("/bin/sh");
+        if !self.shares_variables {
+            command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
+        }
         command.args(["-c", &self.script, "sh"]).arg(&self.fetch.source);
         let mut child = command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(errors.try_clone()?).spawn()?;
         let output = child.stdout.take().expect("it was asked for");

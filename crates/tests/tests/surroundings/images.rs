@@ -49,6 +49,7 @@ fn options_overrule_the_image() {
     assert_eq!(in_image("--unset-env A --user root"), "/\n0\n/app");
     assert_eq!([in_image("--entrypoint pwd"), in_image("--entrypoint '' id -g")], ["/app", "8"]);
     job("--image ./image --entrypoint ''").run().refused("no command");
+    assert_eq!(in_image("--sandbox 'id -u'"), "65534");
     job("--image ./image --user nobody").run().refused("the image has no user nobody");
     job("--image ./image --entrypoint absent").run().outcome(Outcome::FailedToStart, 127);
     job("--image 127.0.0.1:1/absent --pull never").run().refused("--pull is never");
@@ -126,6 +127,7 @@ fn a_submitter_is_themselves_in_an_image() {
         |arguments: &str| cli(format!("setpriv --reuid 4001 --regid 4001 --groups 4000 jobcell {arguments}")).run();
     member("submit --wait --image ./image").status(0);
     assert_eq!(member("logs 1").output(), "image /\n4001\n/app");
+    assert!(std::path::Path::new("home/images@4001/layers").exists());
     // Whoever makes an image chooses its set-ID programs.
     member("submit --wait --image ./image 'cat /proc/self/status /proc/self/mountinfo'").status(0);
     let seen = member("logs 2").output();
