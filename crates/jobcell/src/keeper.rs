@@ -92,6 +92,8 @@ struct Keeper<'a> {
     failure: Option<Failure>,
     ending: Option<Ending>,
     stragglers: u32,
+    /// The processes that have been reaped since the job began to end.
+    dying: u32,
     suspended: bool,
     /// Whether we have sent SIGKILL.
     killed: bool,
@@ -142,6 +144,7 @@ pub fn keep(plan: &Plan, mut handles: Handles) -> u8 {
         failure: None,
         ending: None,
         stragglers: 0,
+        dying: 0,
         suspended: false,
         killed: false,
         published: None,
@@ -281,8 +284,16 @@ impl Keeper<'_> {
         // A job that never stops making orphans must not keep us from its deadlines.
         for _ in 0..4096 {
             match jobcell_sys::reap(None) {
-                Ok(Some((pid, news))) => self.reaped(pid, news),
+                Ok(Some((pid, news))) => {
+                    self.dying += u32::from(self.life.is_ending());
+                    self.reaped(pid, news);
+                }
                 Err(Errno::CHILD) => return self.feed(Event::Empty),
+                // Each look that finds nothing goes through all children, so a crowd is left to die in batches.
+                Ok(None) if self.dying > 32 => {
+                    let _ = rustix::thread::nanosleep(&rustix::time::Timespec { tv_sec: 0, tv_nsec: 1_000_000 });
+                    return;
+                }
                 Ok(None) | Err(_) => return,
             }
         }

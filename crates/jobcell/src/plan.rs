@@ -13,7 +13,7 @@ use rustix::process::Gid;
 
 use crate::{
     Error,
-    cgroup::{Blueprint, Dir, Host, Roles, Site, Version, needs},
+    cgroup::{Blueprint, Host, Roles, Site, Version, needs, reread},
     confine::{self, Additions, Confinement, Lease},
     record::Record,
     user::{Account, Identity},
@@ -161,8 +161,8 @@ impl<'a> Order<'a> {
             Additions::new(spec, namespaces, &mut credentials, &mut blueprint, site)?;
         let (env, search_path) = self.environment(&variables);
         let cpus = spec.cpu_time.map_or(1, |_| online_cpus());
-        let shielded =
-            Dir::open(c"/proc/thread-self").and_then(|own| own.read(c"oom_score_adj", |it| it.starts_with(b"-")));
+        let score = rustix::fs::open(c"/proc/self/oom_score_adj", rustix::fs::OFlags::CLOEXEC, 0.into());
+        let shielded = score.and_then(|file| reread(file, |score| score.starts_with(b"-")));
         let mut bare = spec.clone();
         bare.env.clear();
         Ok(Plan {

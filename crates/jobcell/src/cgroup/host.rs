@@ -53,7 +53,12 @@ impl Host {
             // Through `take`, the size of the file is not asked for: `/proc` does not know it.
             File::open(path).and_then(|file| file.take(u64::MAX).read_to_end(&mut text)).map(|_| text)
         };
-        match (read("/proc/thread-self/cgroup", 1024), read("/proc/thread-self/mountinfo", 8192)) {
+        // For the main thread both are the same, and the first is quicker to reach.
+        let [cgroup, mountinfo] = match rustix::thread::gettid() == rustix::process::getpid() {
+            true => ["/proc/self/cgroup", "/proc/self/mountinfo"],
+            false => ["/proc/thread-self/cgroup", "/proc/thread-self/mountinfo"],
+        };
+        match (read(cgroup, 1024), read(mountinfo, 8192)) {
             (Ok(membership), Ok(mountinfo)) => Self::parse(&membership, &mountinfo),
             _ => Self::default(),
         }
