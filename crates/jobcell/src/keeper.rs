@@ -229,11 +229,12 @@ impl Keeper<'_> {
             let owner = self.clients.owner().filter(|_| self.plan.confinement.is_none());
             owner.into_iter().for_each(|owner| Notice::Started.send(owner));
             self.feed(Event::Started);
+            self.take_signal(true);
         }
         // From the last to the first, since dealing with one may remove it.
         for source in ready.into_iter().rev() {
             match source {
-                Source::Signals => self.take_signals(),
+                Source::Signals => self.take_signal(false),
                 Source::Oom if self.meter.acknowledge(self.now()) => self.feed(Event::OomHint),
                 Source::Oom => {}
                 Source::Output(stream) => self.output.relay(stream),
@@ -265,12 +266,17 @@ impl Keeper<'_> {
         sources.into_iter().zip(&fds).filter(|(_, fd)| !fd.revents().is_empty()).map(|(source, _)| source).collect()
     }
 
-    fn take_signals(&mut self) {
+    /// `is_newborn` says that the signal may have come before the main process, which then has not had it.
+    fn take_signal(&mut self, is_newborn: bool) {
         let Some(arrival) = self.signals.as_ref().and_then(Inbox::take) else { return };
         match Signal::new(arrival.signal) {
             Some(Signal::CHLD) | None => self.reap(),
             // The keys of a terminal are meant for the job.
-            Some(Signal::INT | Signal::QUIT) if arrival.from_kernel && self.has_started => {}
+            Some(key @ (Signal::INT | Signal::QUIT)) if arrival.from_kernel && self.has_started => {
+                if let Some(main) = self.living_main().filter(|_| is_newborn) {
+                    let _ = signals::kill(main.as_raw_pid(), key.number());
+                }
+            }
             // A sandbox cannot pass its end off as a cancellation.
             Some(_)
                 if self.plan.spec.sandbox && !arrival.from_kernel && (arrival.sender.0 != 0 || !arrival.by_kill) => {}
