@@ -192,7 +192,7 @@ fn agent_with(jobs: usize) -> Agent {
         ),
         copy(
             "jobs",
-            "value, first, last, uid, state, priority, attempt, millis, bytes, resize_json, signal, started, ended, report_json, failed",
+            "value, first, last, uid, state, priority, attempt, millis, bytes, resize_json, signal, started, ended, report_json, failed, gpus",
             "batch = 1",
         ),
         copy("events", "NULL, time, value, first, last, uid, name, is_array, kind, state, report_json", "seq = 3"),
