@@ -266,6 +266,13 @@ impl Keeper<'_> {
         sources.into_iter().zip(&fds).filter(|(_, fd)| !fd.revents().is_empty()).map(|(source, _)| source).collect()
     }
 
+    /// Repeats a key that the job may have missed. One that has come as far as a handler would notice getting it twice.
+    fn pass_on_key(&self, key: Signal) {
+        if let Some(main) = self.living_main().filter(|_| !processes::any_catches(key)) {
+            let _ = signals::kill(main.as_raw_pid(), key.number());
+        }
+    }
+
     /// `is_newborn` says that the signal may have come before the main process, which then has not had it.
     fn take_signal(&mut self, is_newborn: bool) {
         let Some(arrival) = self.signals.as_ref().and_then(Inbox::take) else { return };
@@ -273,8 +280,8 @@ impl Keeper<'_> {
             Some(Signal::CHLD) | None => self.reap(),
             // The keys of a terminal are meant for the job.
             Some(key @ (Signal::INT | Signal::QUIT)) if arrival.from_kernel && self.has_started => {
-                if let Some(main) = self.living_main().filter(|_| is_newborn) {
-                    let _ = signals::kill(main.as_raw_pid(), key.number());
+                if is_newborn {
+                    self.pass_on_key(key);
                 }
             }
             // A sandbox cannot pass its end off as a cancellation.

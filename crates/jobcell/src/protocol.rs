@@ -29,6 +29,8 @@ pub type Passed = ArrayVec<OwnedFd, 5>;
 pub enum Request {
     /// To the main process.
     Signal(Signal),
+    /// The signal of a key that may have been pressed before there was a main process.
+    EarlyKey(Signal),
     Cancel(Signal),
     Suspend,
     Resume,
@@ -58,6 +60,7 @@ impl Request {
             Self::Exec { terminal } => [7, terminal.into(), 0, 0],
             Self::Scope => [8, 0, 0, 0],
             Self::Forget => [9, 0, 0, 0],
+            Self::EarlyKey(signal) => [20, signal.number() as u64, 0, 0],
         }
     }
 
@@ -76,6 +79,7 @@ impl Request {
             7 => Self::Exec { terminal: first != 0 },
             8 => Self::Scope,
             9 => Self::Forget,
+            20 => Self::EarlyKey(Signal::new(first as i32)?),
             _ => return None,
         })
     }

@@ -87,7 +87,7 @@ fn stand_in(spec: &JobSpec, destination: Option<&mut Destination>, launched: imp
     while let Some(arrival) = inbox.take() {
         let is_key = arrival.from_kernel && [Signal::INT, Signal::QUIT].map(Signal::number).contains(&arrival.signal);
         match Signal::new(arrival.signal).filter(|_| is_key && !spec.sandbox) {
-            Some(signal) => _ = Request::Signal(signal).send(&keeper.socket, &[]),
+            Some(signal) => _ = Request::EarlyKey(signal).send(&keeper.socket, &[]),
             None => deliver(arrival, &keeper, terminal.as_ref().filter(|terminal| terminal.is_lent()), spec.sandbox),
         }
         interrupted |= is_key;

@@ -20,6 +20,18 @@ pub fn signal_all(plan: &Plan, main: Option<Pid>, signals: &[Signal]) {
     }
 }
 
+/// Whether any process has a handler for `signal`.
+pub fn any_catches(signal: Signal) -> bool {
+    let mut caught = 0;
+    each(|process| {
+        let _ = process.dir.each_line(c"status", |line| {
+            let mask = line.strip_prefix(b"SigCgt:").and_then(|hex| str::from_utf8(hex.trim_ascii()).ok());
+            caught |= mask.and_then(|hex| u64::from_str_radix(hex, 16).ok()).unwrap_or(0);
+        });
+    });
+    caught >> (signal.number() - 1) & 1 == 1
+}
+
 pub fn count() -> u32 {
     let mut count = 0;
     each(|process| count += u32::from(process.is_alive));

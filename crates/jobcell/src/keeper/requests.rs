@@ -36,7 +36,7 @@ impl Keeper<'_> {
     }
 
     fn carry_out(&mut self, request: Request, passed: Passed) -> Result<Notice<'static>, Failure> {
-        if matches!(request, Request::Signal(_) | Request::Exec { .. }) {
+        if matches!(request, Request::Signal(_) | Request::EarlyKey(_) | Request::Exec { .. }) {
             self.main.iter().for_each(Launcher::await_birth);
         }
         match (request, self.living_main()) {
@@ -47,6 +47,7 @@ impl Keeper<'_> {
                 return Ok(Notice::Stats(Stats { suspended, stopping, ..self.meter.stats(&self.cell, self.now()) }));
             }
             (Request::Cancel(signal), _) => self.feed(Event::Cancel(signal)),
+            (Request::EarlyKey(key), _) => self.pass_on_key(key),
             (Request::Signal(signal), Some(main)) => {
                 signals::kill(main.as_raw_pid(), signal.number()).map_err(at(Step::Signal))?;
             }

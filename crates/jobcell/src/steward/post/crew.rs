@@ -268,7 +268,7 @@ impl Crew<'_> {
         match request {
             Request::Cancel(signal) => self.cancel(signal),
             Request::Stats => return Ok(Reply::Stats(self.stats())),
-            Request::Signal(signal) => {
+            Request::Signal(signal) | Request::EarlyKey(signal) => {
                 let mains = self.running().into_iter().filter(|(role, _)| *role == Role::Main);
                 mains.map(|(_, attempt)| attempt.control.signal(signal)).reduce(Result::or).ok_or_else(between)??;
             }
