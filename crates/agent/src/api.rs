@@ -6,12 +6,15 @@ mod job;
 mod problem;
 mod requests;
 mod submission;
+pub mod views;
+mod words;
 
 pub use id::{BatchId, Indexes, JobId, LogCursor, Name, Selector};
 pub use job::{Attempt, Event, EventKind, Job, Resources, State, Tally};
 pub use problem::{Code, Problem};
 pub use requests::*;
 pub use submission::{Submission, Submitted};
+pub use words::{command_line, result};
 
 use hyper::Method;
 use schemars::JsonSchema;
@@ -62,7 +65,7 @@ impl Target for () {
 pub const LOG_START: &str = "jobcell-start";
 /// The header that says where a log goes on. It is absent once the job has ended.
 pub const LOG_NEXT: &str = "jobcell-next";
-/// The header that says that a size cap removed output before it was read.
+/// The header that says that a size cap or `last` removed output before it was read.
 pub const LOG_GAP: &str = "jobcell-gap";
 /// The protocol to which [`Exec`] is upgraded to pass descriptors.
 pub const PASS_FDS: &str = "jobcell-fds";

@@ -83,8 +83,15 @@ impl Client {
 
     /// Sends a request.
     pub fn call<O: Operation>(&mut self, target: &O::Target, operation: &O) -> Result<O::Reply, Problem> {
-        let body = self.send(&request(target, operation)?, O::REPEATABLE, async |response| response.collect().await)?;
-        serde_json::from_slice(&body.to_bytes()).map_err(unreadable)
+        serde_json::from_slice(self.relay(target, operation)?.body()).map_err(unreadable)
+    }
+
+    /// Sends a request, and gives the answer as it came.
+    pub fn relay<O: Operation>(&mut self, target: &O::Target, operation: &O) -> Result<Response<Bytes>, Problem> {
+        self.send(&request(target, operation)?, O::REPEATABLE, async |response| {
+            let (head, body) = response.into_parts();
+            Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
+        })
     }
 
     /// Whether the last request had to be sent again, and so may have been done by an agent that then died.

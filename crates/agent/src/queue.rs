@@ -20,6 +20,7 @@ mod list;
 mod recover;
 mod remove;
 mod submit;
+mod views;
 
 use std::{
     collections::{HashMap, HashSet},
@@ -125,6 +126,7 @@ pub struct Queue {
     /// The submissions in which jobs have ended in this turn.
     touched: HashSet<i64>,
     waiters: Vec<(Scope, oneshot::Sender<()>)>,
+    ledger: views::Ledger,
 }
 
 impl Queue {
@@ -146,6 +148,7 @@ impl Queue {
             sync_by: None,
             touched: HashSet::new(),
             waiters: Vec::new(),
+            ledger: Default::default(),
         })
     }
 
@@ -223,6 +226,9 @@ impl Queue {
 
     /// Makes one change to jobs, in the store and in the scheduler.
     fn change(&mut self, entry: &Entry, kind: EventKind) -> Result<()> {
+        if kind == EventKind::Ended {
+            self.ledger.count(entry);
+        }
         match self.store.cluster(entry.slice.batch)? {
             Some(base) => self.change_cluster(&base, entry, kind),
             None => self.change_plainly(entry, kind),

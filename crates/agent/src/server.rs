@@ -7,6 +7,7 @@ mod exec;
 mod handlers;
 mod logs;
 mod routes;
+mod views;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 

@@ -121,6 +121,18 @@ pub struct Job {
     pub tally: Option<Tally>,
 }
 
+impl Job {
+    /// Adds what its keeper says. Only the keeper knows that a job prepares, or is being stopped at its timeout.
+    pub(crate) fn set_stats(&mut self, stats: Option<Stats>) {
+        self.stats = stats;
+        if stats.is_some_and(|stats| stats.stopping) {
+            self.state = State::Stopping;
+        } else if self.state == State::Running && stats.is_some_and(|stats| stats.preparing) {
+            self.state = State::Preparing;
+        }
+    }
+}
+
 /// An attempt that failed and was retried.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Attempt {

@@ -112,6 +112,8 @@ requests! {
         attempt: Option<u32>,
         /// The `Jobcell-Next` of the answer before.
         from: Option<LogCursor>,
+        /// Skip all but this many bytes at the end.
+        last: Option<u64>,
         /// How long to wait for output if there is none yet.
         wait: Option<Span>,
     }

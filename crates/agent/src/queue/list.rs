@@ -74,7 +74,7 @@ impl Queue {
         })
     }
 
-    fn view(&self, caller: &Caller, batch: &Batch, entry: Entry) -> Result<Job> {
+    pub(super) fn view(&self, caller: &Caller, batch: &Batch, entry: Entry) -> Result<Job> {
         let submission = batch.submission.as_ref();
         let has_item = entry.slice.count() == 1 && submission.is_some_and(|submission| submission.each.is_some());
         let item = if has_item { self.store.item(entry.slice.start())? } else { None };

@@ -33,7 +33,7 @@ impl Document {
             "headers": {
                 LOG_START: header("Where the body begins."),
                 LOG_NEXT: header("Where the output goes on. Absent once the job has ended."),
-                LOG_GAP: header("Present if a size cap has removed output since `from`."),
+                LOG_GAP: header("Present if a size cap or `last` has removed output since `from`."),
             },
         }));
     }

@@ -54,7 +54,7 @@ pub fn routes() -> Routes {
             })
             .json(acknowledge)
             .json(remove_consumer);
-    super::condor::add(routes)
+    super::views::add(super::condor::add(routes))
 }
 
 impl Context {
@@ -120,13 +120,7 @@ async fn show(it: Context, id: JobId, Show {}: Show) -> Reply<Job> {
     let (mut job, live) = it.call(move |queue, caller| queue.show(caller, &id)).await?;
     if let Some(key) = live {
         let stats = tokio::time::timeout(Duration::from_secs(1), it.control(key, Control::stats)).await;
-        job.stats = stats.ok().and_then(Result::ok).flatten();
-    }
-    // Only the keeper knows that a job is being stopped at its timeout.
-    if job.stats.is_some_and(|stats| stats.stopping) {
-        job.state = State::Stopping;
-    } else if job.state == State::Running && job.stats.is_some_and(|stats| stats.preparing) {
-        job.state = State::Preparing;
+        job.set_stats(stats.ok().and_then(Result::ok).flatten());
     }
     Ok(job)
 }

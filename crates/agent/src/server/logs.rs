@@ -76,6 +76,18 @@ impl Unread {
         self.parts.iter().map(|part| part.size).sum::<u64>().saturating_sub(self.start.offset)
     }
 
+    /// Skips all but the last bytes.
+    fn tail(mut self, most: Option<u64>) -> Self {
+        let excess = most.map_or(0, |most| self.size().saturating_sub(most));
+        self.gap |= excess > 0;
+        self.start.offset += excess;
+        if self.parts.len() > 1 && self.start.offset >= self.parts[0].size {
+            self.start.offset -= self.parts.remove(0).size;
+            self.start.file = self.parts[0].id;
+        }
+        self
+    }
+
     fn respond(self, ended: bool) -> io::Result<Response> {
         let mut response = Response::builder()
             .header(header::CONTENT_TYPE, "application/octet-stream")
@@ -119,7 +131,7 @@ pub async fn read(it: Context, id: JobId, request: ReadLog, _: Parts) -> Result<
         loop {
             let unread = Unread::find(&path, request.from.unwrap_or_default()).map_err(trouble("read", &path))?;
             let Some(end) = end.as_mut().filter(|_| unread.size() == 0 && Instant::now() < until) else {
-                return unread.respond(end.is_none()).map_err(trouble("read", &path));
+                return unread.tail(request.last).respond(end.is_none()).map_err(trouble("read", &path));
             };
             if tokio::time::timeout(LOOK_EVERY, end).await.is_ok() {
                 break;

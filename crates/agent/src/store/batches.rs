@@ -104,6 +104,15 @@ impl Store {
         Ok(self.number(sql, [Time(time)])? as i64)
     }
 
+    /// The last submission between two numbers that may have `word`, of letters and digits, in its name or a command.
+    pub fn last_batch_with(&self, word: &str, from: i64, to: i64) -> Result<Option<i64>> {
+        let sql = r#"SELECT number FROM batches WHERE number BETWEEN ?2 AND ?3 AND (
+            submission_json LIKE ?1 OR name LIKE ?1
+            OR is_array AND instr(submission_json, '"each":[') OR number IN (SELECT batch FROM condor_clusters)
+        ) ORDER BY number DESC LIMIT 1"#;
+        self.find(sql, (format!("%{word}%"), from, to), |row| row.get(0))
+    }
+
     pub fn environment(&self, batch: i64) -> Result<Option<BTreeMap<Text, Text>>> {
         let json =
             self.find("SELECT json FROM environments WHERE batch = ?", [batch], |row| row.get::<_, Json<_>>(0))?;

@@ -140,6 +140,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    #[command(flatten)]
+    View(crate::view::View),
     /// Run the agent in the foreground; other commands start one when there is none
     Agent(jobcell_agent::Options),
     /// Run the task files of Apache Mesos

@@ -3,12 +3,12 @@
 use std::{
     fmt::Display,
     io::{self, Write},
-    time::Duration,
 };
 
 use jiff::{Timestamp, tz::TimeZone};
-use jobcell::{Outcome, Report, Size, Span, Text};
+use jobcell::{Size, Text};
 use jobcell_agent::api::{self, Filter, Job, JobId, ListJobs, Selector};
+pub use jobcell_agent::api::{command_line, result};
 
 use crate::{Result, Session, args::Ps};
 
@@ -20,47 +20,12 @@ pub fn jobs(count: u64) -> String {
     format!("{count} job{}", if count == 1 { "" } else { "s" })
 }
 
-/// What a job runs: its command, or the names of its members.
-fn work(job: &Job) -> String {
-    let names: Vec<_> = job.members.iter().map(|name| name.as_str()).collect();
-    if names.is_empty() { command_line(&job.command) } else { format!("(group of {})", names.join(", ")) }
-}
-
-/// A command on one line, quoted where a shell would need it.
-pub fn command_line(command: &[Text]) -> String {
-    let quote = |argument: &Text| {
-        let text = argument.to_string();
-        let plain = !text.is_empty() && text.chars().all(|c| c.is_alphanumeric() || "-_./=:,+@%{}".contains(c));
-        if plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
-    };
-    command.iter().map(quote).collect::<Vec<_>>().join(" ")
-}
-
 pub fn cut(text: &str, width: usize) -> String {
     if text.chars().count() <= width { text.into() } else { text.chars().take(width - 1).chain(['…']).collect() }
 }
 
 pub fn local(time: Timestamp) -> impl Display {
     time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string()
-}
-
-/// How a job ended, in a word or two.
-pub fn result(report: &Report) -> String {
-    match (report.outcome, report.exit_code, report.signal) {
-        (Outcome::Exited, Some(code), _) => format!("exit {code}"),
-        (Outcome::Signaled, _, Some(signal)) => signal.to_string(),
-        (outcome, ..) => outcome.to_string(),
-    }
-}
-
-/// How long a job ran, or has run.
-fn run_time(job: &Job) -> Option<Span> {
-    let seconds = match &job.report {
-        Some(report) => report.usage.wall_seconds?,
-        None => Timestamp::now().duration_since(job.started_at?).as_secs_f64(),
-    };
-    let step = if seconds < 10.0 { 10 } else { 1000 };
-    Some(Duration::from_millis((seconds * 1000.0) as u64 / step * step).into())
 }
 
 fn or_dash(value: Option<impl ToString>) -> String {
@@ -85,8 +50,8 @@ impl Table {
             job.uid.to_string(),
             job.request.cpus.to_string(),
             or_dash(Some(Size::from_bytes(job.request.memory_bytes)).filter(|memory| memory.bytes() > 0)),
-            or_dash(run_time(job)),
-            work(job),
+            or_dash(job.run_time()),
+            job.work(),
         ]
     }
 
@@ -159,7 +124,7 @@ impl Session {
         self.field("jobs", job.tally)?;
         self.field("waiting", job.waiting.as_ref().map(Text::new))?;
         self.field("result", job.report.as_ref().map(|report| Text::new(&report.message)))?;
-        self.field("command", Some(work(&job)))?;
+        self.field("command", Some(job.work()))?;
         self.field("directory", job.spec.as_ref().and_then(|spec| spec.workdir.as_ref()))?;
         self.field("options", job.spec.as_ref().and_then(options))?;
         self.field("request", Some(job.request))?;
@@ -171,7 +136,7 @@ impl Session {
             self.field(&format!("attempt {}", earlier.attempt), Some(Text::new(&earlier.report.message)))?;
         }
         if let Some(stats) = job.stats {
-            self.field("wall time", run_time(&job))?;
+            self.field("wall time", job.run_time())?;
             self.field("CPU time", stats.usage.cpu_seconds.map(|seconds| format!("{seconds:.2}s")))?;
             self.field("memory", stats.memory_bytes.map(Size::from_bytes))?;
             self.field("processes", stats.pids)?;

@@ -9,6 +9,8 @@ mod input;
 mod list;
 mod mesos;
 mod submit;
+#[path = "../view/args.rs"]
+mod view;
 mod wait;
 
 use std::{
@@ -119,7 +121,8 @@ impl Session {
             Command::Show { id, json } => self.show(&id, json),
             Command::Status { json } => self.status(json),
             Command::Logs { id, follow, stderr, attempt } => {
-                self.logs(id, api::ReadLog { stderr, attempt, from: None, wait: follow.then_some(LONG_POLL.into()) })
+                let wait = follow.then_some(LONG_POLL.into());
+                self.logs(id, api::ReadLog { stderr, attempt, wait, ..Default::default() })
             }
             Command::Wait { jobs, timeout, json } => self.wait(&jobs.selectors(), timeout, json),
             Command::Events(args) => self.events(args),
@@ -161,7 +164,7 @@ impl Session {
                 writeln!(self.out, "{schema:#}")?;
                 Ok(0)
             }
-            Command::Run(_) | Command::Mesos(_) | Command::Doctor(_) | Command::Condor => {
+            Command::Run(_) | Command::Mesos(_) | Command::Doctor(_) | Command::Condor | Command::View(_) => {
                 Err(Code::Invalid.because("this command belongs to `jobcell`: run that, not `jobcell-queue`").into())
             }
             Command::Agent(options) => Ok(jobcell_agent::run(Home::find()?, options, &program()?).map(|()| 0)?),
