@@ -75,8 +75,16 @@ impl Home {
 
     /// A job's files begin with its index and a dot.
     pub(crate) fn output(&self, key: Key, stderr: bool) -> PathBuf {
+        self.file(key, if stderr { "stderr" } else { "stdout" })
+    }
+
+    pub(crate) fn recording(&self, key: Key) -> PathBuf {
+        self.file(key, "recording")
+    }
+
+    fn file(&self, key: Key, kind: &str) -> PathBuf {
         let (batch, index) = key.place;
-        self.batch(batch).join(format!("{index}.{}.{}", key.attempt, if stderr { "stderr" } else { "stdout" }))
+        self.batch(batch).join(format!("{index}.{}.{kind}", key.attempt))
     }
 
     /// Makes what is missing, and makes sure that the state is this user's alone.

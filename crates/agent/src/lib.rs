@@ -17,6 +17,7 @@ mod daemon;
 mod home;
 mod place;
 mod queue;
+mod recordings;
 mod scheduler;
 mod server;
 mod store;

@@ -4,6 +4,7 @@ mod bulk;
 mod condor;
 mod document;
 mod exec;
+mod explain;
 mod handlers;
 mod logs;
 mod routes;

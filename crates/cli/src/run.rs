@@ -87,7 +87,9 @@ impl Run {
             let _ = std::io::stderr().write_all(show::stats(report).to_string().as_bytes());
         }
         if let Some(error) = &wrapped.unsaved {
-            say(format_args!("{error}; here it is: {}", serde_json::to_string(report).unwrap_or_default()));
+            let mut short = report.clone();
+            short.recording = None;
+            say(format_args!("{error}; here it is: {}", serde_json::to_string(&short).unwrap_or_default()));
             return if report.success() { OWN_FAILURE } else { report.exit_status };
         }
         wrapped.pass_on_interrupt();

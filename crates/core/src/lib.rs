@@ -1,8 +1,10 @@
 //! What a job is and how it ended: the [`JobSpec`] that goes in, the [`Report`] that comes out, the
 //! [`lifecycle`] between them, and the [`verdict`]. Nothing here does I/O.
 
+pub mod explain;
 pub mod group;
 pub mod lifecycle;
+pub mod recording;
 mod report;
 mod spec;
 pub mod surroundings;

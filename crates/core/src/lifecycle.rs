@@ -122,6 +122,8 @@ pub struct Lifecycle {
     cancel: Option<Signal>,
     /// When to sample or retry next.
     next: Duration,
+    /// The pause after a sample, if it is not to be the usual one.
+    pace: Option<Duration>,
     /// Since when we have been expecting an OOM kill, which follows its hint.
     hinted: Option<Duration>,
     /// Since when we have been killing or releasing.
@@ -139,6 +141,7 @@ impl Lifecycle {
             cause: None,
             cancel: None,
             next,
+            pace: None,
             hinted: None,
             teardown: None,
             published: false,
@@ -164,6 +167,19 @@ impl Lifecycle {
             Phase::Done => return None,
         };
         Some(limit.map_or(self.next, |limit| limit.min(self.next)))
+    }
+
+    /// Asks for this pause after the coming sample. One of less than a second only ever hastens the next, and a longer
+    /// one holds only while the job runs. No deadline moves.
+    pub fn set_pace(&mut self, pace: Option<Duration>) {
+        self.pace = pace;
+    }
+
+    /// Makes the next sample due at `now`.
+    pub fn hurry(&mut self, now: Duration) {
+        if !self.is_ending() {
+            self.next = self.next.min(now);
+        }
     }
 
     /// Moves on by one event.
@@ -237,7 +253,11 @@ impl Lifecycle {
 
     /// Samples thin out as the job ages, and crowd after an OOM hint and as the CPU time runs out.
     fn sampling_interval(&self, cpu: Duration, now: Duration) -> Duration {
-        let mut interval = (now / 2).clamp(SHORTEST_SAMPLING, LONGEST_PAUSE);
+        let usual = (now / 2).clamp(SHORTEST_SAMPLING, LONGEST_PAUSE);
+        let goes_on =
+            self.phase == Phase::Running && self.cancel.is_none() && self.policy.timeout.is_none_or(|it| now < it);
+        let mut interval =
+            self.pace.map_or(usual, |pace| if pace > LONGEST_PAUSE && goes_on { pace } else { pace.min(usual) });
         if let (Some(limit), None) = (self.policy.cpu_time, self.cause) {
             interval = interval.min((limit.saturating_sub(cpu) / self.policy.cpus.max(1)).max(SHORTEST_SAMPLING));
         }

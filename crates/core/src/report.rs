@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{MemberReport, Signal, Text};
+use crate::{MemberReport, Signal, Text, recording::Recording};
 
 /// How a job ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -34,6 +34,9 @@ pub struct Report {
     /// How each member of a group ended.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<MemberReport>,
+    /// What it used over time, if it ran for a second or met with trouble. The queue keeps this apart, for `explain`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recording: Option<Box<Recording>>,
 }
 
 fn is_zero(count: &u32) -> bool {
@@ -56,6 +59,7 @@ impl Report {
             scratch_kept,
             restarts: 0,
             members: Vec::new(),
+            recording: None,
         }
     }
 

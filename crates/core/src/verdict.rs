@@ -4,7 +4,9 @@ use std::fmt;
 
 use serde::{Serialize, Serializer};
 
-use crate::{CleanupState, JobSpec, OnOom, Oom, OomLimit, Outcome, Signal, Size, Usage, lifecycle::Cause};
+use crate::{
+    CleanupState, JobSpec, OnOom, Oom, OomLimit, Outcome, Signal, Size, Usage, lifecycle::Cause, recording::Borrowed,
+};
 
 /// The exit status when we ended the job at one of its limits.
 pub const ENDED_AT_LIMIT: u8 = 124;
@@ -50,6 +52,8 @@ pub struct Evidence<'a> {
     pub stragglers: u32,
     /// What the kernel would not release; `None` if all is gone.
     pub left: Option<&'a [&'a str]>,
+    /// What the job used over time.
+    pub recording: Option<&'a Borrowed<'a>>,
 }
 
 impl Evidence<'_> {
@@ -152,6 +156,8 @@ impl Serialize for Evidence<'_> {
             oom: Oom,
             usage: Usage,
             cleanup: Cleanup<'a>,
+            #[serde(skip_serializing_if = "Option::is_none")]
+            recording: Option<&'a Borrowed<'a>>,
         }
         #[derive(Serialize)]
         struct Cleanup<'a> {
@@ -168,7 +174,8 @@ impl Serialize for Evidence<'_> {
         let state = if self.left.is_some() { CleanupState::Stuck } else { CleanupState::Complete };
         let cleanup = Cleanup { state, stragglers: self.stragglers, left: self.left.unwrap_or_default() };
         let message = format_args!("{self}");
-        Report { outcome, exit_code, signal, exit_status, message, oom: self.oom, usage: self.usage, cleanup }
+        let Self { oom, usage, recording, .. } = *self;
+        Report { outcome, exit_code, signal, exit_status, message, oom, usage, cleanup, recording }
             .serialize(serializer)
     }
 }

@@ -21,8 +21,9 @@ mod unified;
 
 pub use blueprint::{Blueprint, check_cpuset, needs};
 pub use cell::{Cell, enter};
+pub use counters::Memory;
 pub use devices::DeviceRule;
-pub use dir::{Dir, reread};
+pub use dir::{Dir, number, reread, words};
 pub use disks::V1_FILES as IO_LIMITS_V1;
 pub use host::{Hierarchy, Host, unescape};
 pub use limits::{inherit_cpuset, limit_cpus, limit_memory};

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use jobcell_core::{JobSpec, Resize, Signal, Stats, Text};
+use jobcell_core::{JobSpec, Resize, Signal, Stats, Text, recording::Recording};
 use rustix::{
     event::{PollFd, PollFlags, poll},
     fs::{MemfdFlags, memfd_create},
@@ -72,6 +72,14 @@ impl Control {
     pub fn stats(&self) -> Result<Stats, Error> {
         match self.ask(Request::Stats, &[])? {
             Reply::Stats(stats) => Ok(stats),
+            _ => Err(Error::Ended),
+        }
+    }
+
+    /// What the job has used over time, up to now. `None` while it is being prepared, or if it has no memory cgroup.
+    pub fn recording(&self) -> Result<Option<Recording>, Error> {
+        match self.ask(Request::Recording, &[])? {
+            Reply::Recording(recording) => Ok(recording.map(|recording| *recording)),
             _ => Err(Error::Ended),
         }
     }

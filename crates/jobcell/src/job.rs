@@ -8,7 +8,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jobcell_core::{CleanupState, Outcome, Report, Signal, lifecycle::TEARDOWN, verdict::OWN_FAILURE};
+use jobcell_core::{CleanupState, Outcome, Report, Resize, Signal, lifecycle::TEARDOWN, verdict::OWN_FAILURE};
 use jobcell_sys::{Child, Reaped, signals::Set};
 use rustix::{
     event::{PollFd, PollFlags, poll},
@@ -120,6 +120,8 @@ pub(crate) struct Fittings<'a> {
     pub pool: Option<(&'a Lodging, &'a Piping)>,
     /// Where the cgroups of a member or an attempt go.
     pub frame: Option<&'a Site>,
+    /// The limits there.
+    pub frame_size: Resize,
 }
 
 /// Why a launch has to be tried again.
@@ -158,7 +160,7 @@ impl Keeper {
             None => Site::find(order.wanted(), order.required(), no_scope),
         };
         let mut plan = order.plan(&host, &site)?;
-        plan.record = fittings.record.cloned();
+        (plan.record, plan.frame_size) = (fittings.record.cloned(), fittings.frame_size);
         plan.logs = fittings.pool.map(|(pool, _)| pool.logs.plan()).transpose()?;
         let output = fittings.pool.map(|(_, piping)| piping.output()).transpose();
         let output = output.map_err(Error::io("set up the job's streams"))?;

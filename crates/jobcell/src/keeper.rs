@@ -15,6 +15,8 @@ mod output;
 mod processes;
 mod program;
 mod publish;
+mod recorder;
+mod recording;
 mod requests;
 mod rights;
 
@@ -45,6 +47,7 @@ pub use self::{
 use self::{
     guests::Guests,
     launcher::{Cgroups, Entry, Launcher},
+    recorder::Recorder,
 };
 use crate::{
     cgroup::{Cell, Dir, Parents},
@@ -80,6 +83,7 @@ struct Keeper<'a> {
     parents: Parents,
     cell: Cell<'a>,
     meter: Meter,
+    recorder: Recorder,
     clients: Clients,
     output: Output<'a>,
     signals: Option<Inbox>,
@@ -134,6 +138,7 @@ pub fn keep(plan: &Plan, mut handles: Handles) -> u8 {
         parents: handles.parents,
         cell: Cell::new(&plan.blueprint),
         meter: Meter::default(),
+        recorder: Recorder::default(),
         clients: Clients::new(handles.clients, handles.listener),
         output: Output::new(plan.logs.as_ref().zip(handles.output)),
         signals: None,
@@ -235,8 +240,7 @@ impl Keeper<'_> {
         for source in ready.into_iter().rev() {
             match source {
                 Source::Signals => self.take_signal(false),
-                Source::Oom if self.meter.acknowledge(self.now()) => self.feed(Event::OomHint),
-                Source::Oom => {}
+                Source::Oom => self.heed_alarm(),
                 Source::Output(stream) => self.output.relay(stream),
                 Source::Client(index) => self.serve(index),
                 Source::Listener => self.admit(),
@@ -339,19 +343,21 @@ impl Keeper<'_> {
     /// Tells the lifecycle, and does what follows.
     fn feed(&mut self, event: Event) {
         let mut next = Some(event);
-        while let Some(action) = next.and_then(|event| self.life.handle(event, self.now())) {
-            next = self.perform(action);
+        while let Some((event, now)) = next.map(|event| (event, self.now()))
+            && let Some(action) = self.life.handle(event, now)
+        {
+            next = self.perform(action, now);
         }
     }
 
-    fn perform(&mut self, action: Action) -> Option<Event> {
+    fn perform(&mut self, action: Action, now: Duration) -> Option<Event> {
         match action {
             Action::Sample => {
                 // v1's freezer can miss a process that is just starting, which then runs on until it is asked again.
                 if self.suspended {
                     let _ = self.cell.freeze(true);
                 }
-                return Some(self.meter.sample(&self.cell, self.plan));
+                return Some(self.sample(now));
             }
             Action::Stop(signal) => {
                 self.count_stragglers();
@@ -398,7 +404,10 @@ impl Keeper<'_> {
 
     fn close_accounts(&mut self) {
         let lost = self.output.drain();
-        self.meter.close(&self.cell, self.now(), lost);
+        let now = self.now();
+        if self.meter.close(&self.cell, now, lost) {
+            self.close_recording(now);
+        }
     }
 
     fn finish(mut self) -> u8 {
@@ -408,6 +417,7 @@ impl Keeper<'_> {
         let status = if self.should_try_again() { TRY_AGAIN } else { 0 };
         if !self.plan.owner.exits_soon() {
             self.main.take().into_iter().for_each(Launcher::release);
+            self.recorder = Recorder::default();
         }
         // The kernel closes the descriptors in one go.
         std::mem::forget(self);

@@ -43,7 +43,8 @@ pub use job::Job;
 pub use jobcell_core::{
     Bandwidth, Cleanup, CleanupState, CpuSet, Cpus, Device, Endpoint, Health, InvalidSpec, InvalidValue, JobSpec,
     Member, MemberName, MemberReport, Network, OnOom, Oom, OomLimit, Outcome, Port, Prepared, Report, Resize, Resource,
-    Restart, Rlimit, Role, Rootfs, Signal, Size, Span, Stats, Text, Usage, Volume, VolumeSource, surroundings,
+    Restart, Rlimit, Role, Rootfs, Signal, Size, Span, Stats, Text, Usage, Volume, VolumeSource, explain, recording,
+    surroundings,
     verdict::{ENDED_AT_LIMIT, OWN_FAILURE},
 };
 pub use stdio::Stdio;

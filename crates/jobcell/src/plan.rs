@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use jobcell_core::{JobSpec, Size, Text, lifecycle::Policy};
+use jobcell_core::{JobSpec, Resize, Size, Text, lifecycle::Policy};
 use jobcell_sys::signals::Set;
 use rustix::process::Gid;
 
@@ -98,6 +98,11 @@ pub struct Plan {
     pub owners_end: Option<std::os::fd::RawFd>,
     pub record: Option<Record>,
     pub logs: Option<[Log; 2]>,
+    /// The limits of the cgroups around a member or an attempt.
+    pub frame_size: Resize,
+    /// Whether the keeper is woken when the job's memory changes.
+    pub has_sentry: bool,
+    pub page_size: u64,
 }
 
 /// What a job is to be, as far as that does not depend on the host.
@@ -190,6 +195,10 @@ impl<'a> Order<'a> {
             owners_end: None,
             record: None,
             logs: None,
+            frame_size: Resize::default(),
+            has_sentry: false,
+            // Asking takes a system call.
+            page_size: if cfg!(target_arch = "x86_64") { 4096 } else { rustix::param::page_size() as u64 },
             spec: bare,
         })
     }

@@ -8,6 +8,7 @@ mod files;
 mod home;
 mod message;
 mod piping;
+mod sentry;
 mod starter;
 mod watch;
 

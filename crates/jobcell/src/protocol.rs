@@ -10,7 +10,8 @@ use std::{
 };
 
 use arrayvec::ArrayVec;
-use jobcell_core::{Cpus, Report, Resize, Signal, Size, Stats};
+use jobcell_core::{Cpus, Report, Resize, Signal, Size, Stats, recording::Recording};
+use jobcell_sys::Mapping;
 use rustix::{
     io::{self, Errno},
     net::{
@@ -20,8 +21,10 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize};
 
-/// The size of the largest reply of a keeper.
+/// The size of the largest reply of a keeper, apart from one with a recording.
 pub const PACKET: usize = 8000;
+/// More than a reply with a recording takes.
+pub const LONG_PACKET: usize = 64 << 10;
 /// The descriptors that came with a packet.
 pub type Passed = ArrayVec<OwnedFd, 5>;
 
@@ -36,6 +39,7 @@ pub enum Request {
     Resume,
     Resize(Resize),
     Stats,
+    Recording,
     /// With a file of arguments, the three streams, and a socket for [`Reply::Exited`].
     Exec {
         terminal: bool,
@@ -60,6 +64,7 @@ impl Request {
             Self::Exec { terminal } => [7, terminal.into(), 0, 0],
             Self::Scope => [8, 0, 0, 0],
             Self::Forget => [9, 0, 0, 0],
+            Self::Recording => [10, 0, 0, 0],
             Self::EarlyKey(signal) => [20, signal.number() as u64, 0, 0],
         }
     }
@@ -79,6 +84,7 @@ impl Request {
             7 => Self::Exec { terminal: first != 0 },
             8 => Self::Scope,
             9 => Self::Forget,
+            10 => Self::Recording,
             20 => Self::EarlyKey(Signal::new(first as i32)?),
             _ => return None,
         })
@@ -96,10 +102,10 @@ impl Request {
     }
 }
 
-/// A keeper writes it with a borrowed report `R` and text `T`; a client reads it with owned ones.
+/// A keeper writes it with a borrowed report `R`, text `T` and recording `F`; a client reads it with owned ones.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Reply<R = Report, T = String> {
+pub enum Reply<R = Report, T = String, F = Box<Recording>> {
     /// The main process exists. Only an owner is told.
     Started,
     Done,
@@ -107,6 +113,7 @@ pub enum Reply<R = Report, T = String> {
     /// The job is being stopped.
     TooLate,
     Stats(Stats),
+    Recording(Option<F>),
     /// This signal has stopped the main process of a job that has the terminal.
     Stopped(Signal),
     /// A steward has started the job, and this process group has the terminal.
@@ -123,9 +130,9 @@ pub enum Reply<R = Report, T = String> {
 }
 
 /// A reply that borrows nothing but text.
-pub type Notice<'a> = Reply<(), std::fmt::Arguments<'a>>;
+pub type Notice<'a> = Reply<(), std::fmt::Arguments<'a>, ()>;
 
-impl<R: Serialize, T: Serialize> Reply<R, T> {
+impl<R: Serialize, T: Serialize, F: Serialize> Reply<R, T, F> {
     /// Sends it unless the peer is gone or does not read. It allocates nothing.
     #[inline(never)]
     pub fn send(&self, socket: impl AsFd) {
@@ -134,16 +141,34 @@ impl<R: Serialize, T: Serialize> Reply<R, T> {
             let _ = rustix::net::send(socket, &packet, SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
         }
     }
+
+    /// Sends one that has a recording, and says whether it has gone. If not, a short one must follow. It allocates nothing.
+    #[inline(never)]
+    pub fn send_long(&self, socket: impl AsFd) -> bool {
+        with_json(self, |packet| send_packet(socket, packet)).unwrap_or(false)
+    }
+}
+
+/// Lends `value` in JSON to `use_it`, if it fits into a [`LONG_PACKET`]. It allocates nothing.
+pub fn with_json<T>(value: &impl Serialize, use_it: impl FnOnce(&[u8]) -> T) -> Option<T> {
+    let mut memory = Mapping::new(LONG_PACKET).ok()?;
+    let mut room = memory.bytes();
+    serde_json::to_writer(&mut room, value).ok()?;
+    let len = LONG_PACKET - room.len();
+    Some(use_it(&memory.bytes()[..len]))
+}
+
+fn send_packet(socket: impl AsFd, packet: &[u8]) -> bool {
+    if packet.len() > PACKET {
+        Notice::Long(packet.len()).send(&socket);
+    }
+    rustix::net::send(socket, packet, SendFlags::NOSIGNAL | SendFlags::DONTWAIT).is_ok()
 }
 
 impl Reply {
     /// Sends one that may be too long for a keeper, as the report of a group is.
     pub fn send_any(&self, socket: impl AsFd) {
-        let packet = serde_json::to_vec(self).unwrap_or_default();
-        if packet.len() > PACKET {
-            <Reply>::Long(packet.len()).send(&socket);
-        }
-        let _ = rustix::net::send(socket, &packet, SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
+        send_packet(socket, &serde_json::to_vec(self).unwrap_or_default());
     }
 
     #[cold]
@@ -222,6 +247,7 @@ mod tests {
             Request::Resize(size),
             Request::Resize(Resize::default()),
             Request::Stats,
+            Request::Recording,
             Request::Exec { terminal: true },
             Request::Scope,
             Request::Forget,

@@ -19,7 +19,7 @@ pub mod signals;
 pub use clone::{Child, fork, user_namespace, vfork_sibling};
 pub use confine::{Instruction, filter_calls, filter_devices, map_owners, raise_loopback, restrict_mounts};
 pub use files::{Keep, has_cgroup_programs, hold, is_held, let_go, peer_groups, peer_ids};
-pub use memory::Mapping;
+pub use memory::{Mapping, Paged};
 pub use process::{Consumed, Reaped, Strings, Who, consumed, exec, exit, install, now, process_group, reap, unshare};
 
 use rustix::io::Errno;

@@ -95,6 +95,12 @@ requests! {
     /// Tells all about a job, or sums up several jobs of an array.
     Show: GET "/v1/jobs/{id}" (JobId) -> Job {}
 
+    /// Tells why a job died or is slow, with what it used over time.
+    Explain: GET "/v1/jobs/{id}/explanation" (JobId) -> jobcell::explain::Explanation {
+        /// That of an earlier attempt.
+        attempt: Option<u32>,
+    }
+
     /// Removes ended jobs with their reports and logs.
     Remove: DELETE "/v1/jobs/{id}" (Selector) -> Removed {}
 

@@ -36,6 +36,7 @@ pub fn routes() -> Routes {
                 it.call(move |queue, caller| queue.list(caller, &list)).await
             })
             .json(show)
+            .json(super::explain::explain)
             .json(remove)
             .json(wait)
             .raw(Document::log, logs::read)

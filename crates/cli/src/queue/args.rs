@@ -36,6 +36,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Tell why a job died or is slow, and what to ask for next time
+    Explain(crate::explain::Explain),
     /// Print a job's output, or that of each job of an array in turn
     Logs {
         /// A job or an array

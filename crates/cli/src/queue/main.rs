@@ -4,6 +4,7 @@
 mod args;
 mod events;
 mod exec;
+mod explain;
 mod file;
 mod input;
 mod list;
@@ -119,6 +120,7 @@ impl Session {
             Command::Submit(args) => self.submit(*args),
             Command::Ps(args) => self.ps(args),
             Command::Show { id, json } => self.show(&id, json),
+            Command::Explain(args) => self.explain(args),
             Command::Status { json } => self.status(json),
             Command::Logs { id, follow, stderr, attempt } => {
                 let wait = follow.then_some(LONG_POLL.into());

@@ -2,8 +2,8 @@
 
 use super::{Member, MemberReport, Reason, Role};
 use crate::{
-    Cleanup, CleanupState, JobSpec, Oom, OomLimit, Outcome, Report, Signal, Size, Usage, usage::PeakEvidence,
-    verdict::Evidence,
+    Cleanup, CleanupState, JobSpec, Oom, OomLimit, Outcome, Report, Signal, Size, Usage, recording::Recording,
+    usage::PeakEvidence, verdict::Evidence,
 };
 
 /// What the attempts that have ended add up to.
@@ -90,6 +90,7 @@ impl<'a> Ledger<'a> {
                     usage: Usage::default(),
                     stragglers: self.cleanup.stragglers,
                     left: None,
+                    recording: None,
                 };
                 ((report.outcome, report.exit_status), report.message) = (evidence.verdict(), evidence.to_string());
             }
@@ -103,7 +104,8 @@ impl<'a> Ledger<'a> {
 
     /// The job's report. `usage` is from the cgroups around all attempts, and `left` is what remains of those.
     pub fn close(mut self, reason: Option<Reason>, mut usage: Usage, left: Vec<String>) -> Report {
-        let mut report = self.verdict(reason);
+        let recording = self.take_recording(reason);
+        let mut report = Report { recording, ..self.verdict(reason) };
         usage.cpu_seconds = usage.cpu_seconds.or(self.usage.cpu_seconds);
         usage.memory_peak_bytes = usage.memory_peak_bytes.max(self.usage.memory_peak_bytes);
         usage.refused_forks = usage.refused_forks.max(self.usage.refused_forks);
@@ -130,6 +132,19 @@ impl<'a> Ledger<'a> {
         report.members = (0..self.spec.member.len()).map(|index| self.of_member(index, reason)).collect();
         (report.oom, report.cleanup) = (self.oom, self.cleanup);
         report
+    }
+
+    /// Leaves the members without their recordings, and returns that of the one that failed, or of the first main one.
+    fn take_recording(&mut self, reason: Option<Reason>) -> Option<Box<Recording>> {
+        let mut all: Vec<_> = self.reports.iter_mut().map(|report| report.as_mut()?.recording.take()).collect();
+        let index = match reason {
+            Some(Reason::Failure(index)) => index,
+            _ => self.members.iter().position(|member| member.role == Role::Main)?,
+        };
+        let mut recording = all.swap_remove(index)?;
+        recording.member = (!self.spec.member.is_empty()).then(|| self.members[index].name.to_string());
+        recording.limits.memory_bytes = self.memory_limit.map(Size::bytes).or(recording.limits.memory_bytes);
+        Some(recording)
     }
 
     /// A member that the group has stopped, or never started, is `canceled`, and its message says why.

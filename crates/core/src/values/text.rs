@@ -36,8 +36,13 @@ impl Text {
     }
 
     pub(crate) fn stored(&self) -> impl fmt::Display {
-        fmt::from_fn(|f| {
-            self.0.as_bytes().utf8_chunks().try_for_each(|chunk| {
+        Self::store(self.0.as_bytes())
+    }
+
+    /// Any bytes as a `Text` is stored.
+    pub(crate) fn store(bytes: &[u8]) -> impl fmt::Display {
+        fmt::from_fn(move |f| {
+            bytes.utf8_chunks().try_for_each(|chunk| {
                 f.write_str(chunk.valid())?;
                 chunk.invalid().iter().try_for_each(|byte| write!(f, "\0{byte:02x}"))
             })

@@ -27,6 +27,7 @@ fn evidence(spec: &JobSpec, ending: Option<Ending>, cause: Option<Cause>, kills:
         usage,
         stragglers: 0,
         left: None,
+        recording: None,
     }
 }
 

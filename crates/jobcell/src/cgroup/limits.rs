@@ -16,7 +16,7 @@ impl Cell<'_> {
         if let Some(memory) = size.memory {
             // v2 would accept it, and kill.
             if self.size != Resize::default()
-                && self.memory().is_some_and(|now| now.needed > memory.bytes() + self.swap())
+                && self.memory().is_some_and(|now| now.sample().needed > memory.bytes() + self.swap())
             {
                 return Err(Failure::new(Step::Shrink, Errno::BUSY));
             }

@@ -41,6 +41,10 @@ impl Clients {
         self.sockets.get(index).map(AsFd::as_fd)
     }
 
+    pub fn all(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.sockets.iter().map(AsFd::as_fd)
+    }
+
     /// Those that may send a request.
     pub fn talking(&self) -> impl Iterator<Item = (usize, BorrowedFd<'_>)> {
         self.sockets.iter().map(AsFd::as_fd).enumerate().skip(self.abandoned.into())
@@ -69,7 +73,7 @@ impl Clients {
         is_owner
     }
 
-    pub fn tell_all(&self, reply: &Reply<impl Serialize, impl Serialize>) {
+    pub fn tell_all(&self, reply: &Reply<impl Serialize, impl Serialize, impl Serialize>) {
         self.sockets.iter().for_each(|socket| reply.send(socket));
     }
 }

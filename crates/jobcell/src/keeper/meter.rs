@@ -4,14 +4,13 @@ use std::{os::fd::BorrowedFd, time::Duration};
 
 use jobcell_core::{
     Oom, OomLimit, Stats, Usage,
-    lifecycle::Event,
     usage::{MemoryPeak, PeakEvidence},
 };
 use jobcell_sys::{Who, consumed};
 use rustix::event::PollFlags;
 
 use crate::{
-    cgroup::{Cell, OomWatch},
+    cgroup::{Cell, Memory, OomWatch},
     failure::Failure,
     plan::Plan,
 };
@@ -57,11 +56,13 @@ impl Meter {
         is_true
     }
 
-    pub fn sample(&mut self, cell: &Cell, plan: &Plan) -> Event {
-        cell.memory().into_iter().for_each(|sample| self.peak.observe(sample));
-        self.kernel_cache = self.kernel_cache.max(cell.kernel_cache());
+    /// The CPU time, if it has a limit, the OOM kills and the memory.
+    pub fn sample(&mut self, cell: &Cell, plan: &Plan) -> (Duration, Oom, Option<Memory>) {
+        let memory = cell.memory();
+        memory.iter().for_each(|memory| self.peak.observe(memory.sample()));
+        self.kernel_cache = self.kernel_cache.max(cell.kernel_cache(memory.as_ref()));
         let cpu = plan.policy.cpu_time.and_then(|_| cell.cpu_time()).unwrap_or_default();
-        Event::Sampled { cpu, oom: self.oom.read(cell, true).kills > 0 }
+        (cpu, self.oom.read(cell, true), memory)
     }
 
     /// `by_another` says that the main process died of a SIGKILL that was not ours.
@@ -79,10 +80,10 @@ impl Meter {
         Stats { usage, memory_bytes, pids: cell.pids(), oom_kills: self.oom.read(cell, true).kills, ..Stats::default() }
     }
 
-    /// Takes the last reading, unless it has been taken.
-    pub fn close(&mut self, cell: &Cell, now: Duration, output_lost: Option<u64>) {
+    /// Takes the last reading, unless it has been taken, and says whether it has done so.
+    pub fn close(&mut self, cell: &Cell, now: Duration, output_lost: Option<u64>) -> bool {
         if self.is_closed() {
-            return;
+            return false;
         }
         let oom = self.oom.read(cell, false);
         let reaped = consumed(Who::Reaped);
@@ -99,6 +100,7 @@ impl Meter {
         (usage.io_read_bytes, usage.io_write_bytes) = (Some(reaped.read), Some(reaped.written));
         usage.output_lost_bytes = output_lost;
         self.totals = Some((oom, usage));
+        true
     }
 
     pub fn is_closed(&self) -> bool {
@@ -114,7 +116,7 @@ impl Meter {
         let with_cache = cell.memory_peak();
         let is_trifle = evidence.io == Some(0) && with_cache.is_some_and(|peak| peak < SMALL);
         let memory = if is_trifle { Some(Default::default()) } else { cell.memory() };
-        memory.into_iter().for_each(|sample| self.peak.observe(sample));
+        memory.iter().for_each(|memory| self.peak.observe(memory.sample()));
         let mut usage = Usage::default();
         usage.wall_seconds = Some(self.main_ended.unwrap_or(now).as_secs_f64());
         usage.cpu_seconds = cell.cpu_time().map(|time| time.as_secs_f64());
@@ -122,10 +124,10 @@ impl Meter {
         usage.memory_peak_with_cache_bytes = with_cache;
         let with_cache = usage.memory_peak_with_cache_bytes.map(|peak| match evidence.exhausted || peak < SMALL {
             true => peak,
-            false => peak.saturating_sub(self.kernel_cache.max(cell.kernel_cache())),
+            false => peak.saturating_sub(self.kernel_cache.max(cell.kernel_cache(memory.as_ref()))),
         });
         usage.memory_peak_bytes = self.peak.estimate(PeakEvidence { with_cache, ..evidence });
         usage.refused_forks = cell.refused_forks();
-        (memory.map(|sample| sample.needed), usage)
+        (memory.map(|memory| memory.sample().needed), usage)
     }
 }

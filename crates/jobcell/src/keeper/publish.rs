@@ -2,7 +2,7 @@
 
 use std::{
     fmt::{Display, Write},
-    os::unix::ffi::OsStrExt,
+    os::{fd::BorrowedFd, unix::ffi::OsStrExt},
 };
 
 use arrayvec::{ArrayString, ArrayVec};
@@ -14,7 +14,7 @@ use jobcell_core::{
 use super::{Keeper, processes};
 use crate::{
     plan::Owner,
-    protocol::{Notice, PACKET, Reply},
+    protocol::{Notice, PACKET, Reply, with_json},
 };
 
 /// The first few things that are left, each cut short if it must be.
@@ -25,24 +25,41 @@ impl Keeper<'_> {
         self.published = Some(stuck);
         if !self.should_try_again() {
             self.save();
-            self.with_evidence(|evidence| self.clients.tell_all(&Reply::<_, ()>::Ended(evidence)));
+            self.with_evidence(|evidence| self.clients.all().for_each(|client| self.tell(client, evidence)));
         }
     }
 
     /// Tells a client that has come after the end.
     pub(super) fn retell(&self, index: usize) {
         if let Some(client) = self.clients.get(index) {
-            self.with_evidence(|evidence| Reply::<_, ()>::Ended(evidence).send(client));
+            self.with_evidence(|evidence| self.tell(client, evidence));
         }
+    }
+
+    /// A report that cannot go with its recording goes without.
+    fn tell(&self, client: BorrowedFd, evidence: &Evidence) {
+        if !self.with_recording(evidence, |report| Reply::<_, (), ()>::Ended(report).send_long(client)) {
+            Reply::<_, (), ()>::Ended(evidence).send(client);
+        }
+    }
+
+    fn with_recording(&self, evidence: &Evidence, use_it: impl FnOnce(&Evidence) -> bool) -> bool {
+        !self.recorder.is_empty() && self.recorder.with(|recording| use_it(&Evidence { recording, ..*evidence }))
     }
 
     /// Writes the report to its file. If that fails, an owner is told; with none, the report stays with us.
     #[inline(never)]
     pub(super) fn save(&mut self) {
         let Some(record) = &self.plan.record else { return };
-        let mut json = ArrayVec::<u8, PACKET>::new();
-        let _ = self.with_evidence(|evidence| serde_json::to_writer(&mut json, evidence));
-        match (record.publish(&json), self.plan.owner) {
+        let result = self.with_evidence(|evidence| {
+            if self.with_recording(evidence, |report| with_json(report, |json| record.publish(json)) == Some(Ok(()))) {
+                return Ok(());
+            }
+            let mut json = ArrayVec::<u8, PACKET>::new();
+            let _ = serde_json::to_writer(&mut json, evidence);
+            record.publish(&json)
+        });
+        match (result, self.plan.owner) {
             (result, Owner::Pool { .. }) => self.unsaved = result.is_err(),
             (Err(errno), _) => self.clients.tell_all(&Notice::Unsaved(errno.raw_os_error())),
             (Ok(()), _) => {}
@@ -67,6 +84,7 @@ impl Keeper<'_> {
             usage: if self.failure.is_some() { Default::default() } else { usage },
             stragglers: self.stragglers,
             left: left.as_deref(),
+            recording: None,
         })
     }
 

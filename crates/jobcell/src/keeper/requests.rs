@@ -11,6 +11,7 @@ use crate::{
 
 impl Keeper<'_> {
     pub(super) fn admit(&mut self) {
+        self.rouse();
         if let Some(index) = self.clients.accept().filter(|_| self.published.is_some()) {
             self.retell(index);
         }
@@ -24,7 +25,9 @@ impl Keeper<'_> {
             }
             return;
         };
+        self.rouse();
         let outcome = match request {
+            Some(Request::Recording) if !self.meter.is_closed() => return self.send_recording(index),
             Some(request) => self.carry_out(request, passed),
             None => Ok(Notice::Refused(format_args!("the job was started by a version that cannot do that"))),
         };
@@ -63,7 +66,7 @@ impl Keeper<'_> {
             (Request::Exec { terminal }, Some(main)) => {
                 self.guests.start(self.plan, &self.parents, main, passed, terminal)?;
             }
-            (Request::Signal(_) | Request::Exec { .. } | Request::Scope, _) => {
+            (Request::Signal(_) | Request::Exec { .. } | Request::Scope | Request::Recording, _) => {
                 return Ok(Notice::Refused(format_args!("the job has not started yet")));
             }
         }

@@ -27,6 +27,7 @@ use super::{
     files::Files,
     home::Home,
     message::{self, Hello, Message, Ready},
+    sentry::Sentry,
 };
 use crate::{
     Error, Gpus,
@@ -67,8 +68,10 @@ pub fn run_starter() -> u8 {
     };
     let _ = message::send(&socket, &ready, None);
     let Some(starter) = starter else { return OWN_FAILURE };
-    starter.serve(&socket);
+    let mut sentry = Sentry::new(&starter.files, &starter.home.site);
+    starter.serve(&socket, &mut sentry);
     let _ = socket.shutdown(std::net::Shutdown::Both);
+    starter.outstay(sentry);
     starter.retire();
     0
 }
@@ -100,13 +103,13 @@ impl Starter {
     }
 
     /// Until the owner has gone, and all that it has sent is dealt with.
-    fn serve(&self, socket: &UnixStream) {
+    fn serve(&self, socket: &UnixStream, sentry: &mut Sentry) {
         loop {
             let mut ready =
                 [socket.as_fd(), self.children.as_fd()].map(|fd| PollFd::from_borrowed_fd(fd, PollFlags::IN));
-            let _ = poll(&mut ready, None);
+            let _ = poll(&mut ready, sentry.patrol().as_ref());
             if !ready[1].revents().is_empty() {
-                self.reap();
+                self.reap(sentry);
             }
             if !ready[0].revents().is_empty() {
                 match message::receive(socket) {
@@ -118,7 +121,7 @@ impl Starter {
                             }
                             spec.member.iter_mut().for_each(|member| _ = member.job.gpus.get_or_insert(0));
                         }
-                        self.start(&key, &launch, &client);
+                        self.start(&key, &launch, &client, sentry);
                     }
                     Ok((Message::Sweep, _)) => self.grounds.sweep(),
                     Ok(_) => {}
@@ -129,12 +132,16 @@ impl Starter {
     }
 
     /// Says whether any keeper is left.
-    fn reap(&self) -> bool {
+    fn reap(&self, sentry: &mut Sentry) -> bool {
         self.children.take();
         let mut was_killed = false;
         let end = loop {
             match jobcell_sys::reap(None) {
-                Ok(Some((_, news))) => was_killed |= matches!(news, Reaped::Killed(_)),
+                Ok(Some((_, Reaped::Stopped(_)))) => {}
+                Ok(Some((keeper, news))) => {
+                    sentry.forget(keeper);
+                    was_killed |= matches!(news, Reaped::Killed(_));
+                }
                 end => break end,
             }
         };
@@ -144,11 +151,15 @@ impl Starter {
         end != Err(Errno::CHILD)
     }
 
-    fn retire(self) {
+    /// Makes way for a newer starter, and waits until our keepers have gone.
+    fn outstay(&self, mut sentry: Sentry) {
         let _ = self.files.lock(FlockOperation::Unlock);
-        while self.reap() {
-            let _ = poll(&mut [PollFd::new(&self.children, PollFlags::IN)], None);
+        while self.reap(&mut sentry) {
+            let _ = poll(&mut [PollFd::new(&self.children, PollFlags::IN)], sentry.patrol().as_ref());
         }
+    }
+
+    fn retire(self) {
         // A newer starter may have its cgroups elsewhere. Where it shares ours, they stay. There is no lock to take if
         // the directory has been removed.
         let _removing = self.files.lock_cgroups();
@@ -156,8 +167,8 @@ impl Starter {
         self.home.leave();
     }
 
-    fn start(&self, key: &str, launch: &Launch, client: &OwnedFd) {
-        let Err(error) = self.fork_keeper(key, launch, client) else { return };
+    fn start(&self, key: &str, launch: &Launch, client: &OwnedFd, sentry: &mut Sentry) {
+        let Err(error) = self.fork_keeper(key, launch, client, sentry) else { return };
         let report = Report::unmeasured(Outcome::FailedToStart, OWN_FAILURE, error.to_string());
         if let (Ok(record), Ok(json)) = (self.files.record(key), serde_json::to_vec(&report)) {
             let _ = record.publish(&json);
@@ -166,7 +177,7 @@ impl Starter {
     }
 
     #[expect(unsafe_code)]
-    fn fork_keeper(&self, key: &str, launch: &Launch, client: &OwnedFd) -> Result<(), Error> {
+    fn fork_keeper(&self, key: &str, launch: &Launch, client: &OwnedFd, sentry: &mut Sentry) -> Result<(), Error> {
         let mut order = Order::new(&launch.spec, Owner::Pool { umask: launch.umask }, Set::default())?;
         order.namespaces &= self.has_namespaces || crate::confine::needs_namespaces(&launch.spec).is_some();
         order.submitter = launch.identity.as_ref();
@@ -175,6 +186,7 @@ impl Starter {
             return self.fork_steward(key, &order, &launch.logs, client);
         }
         (plan.record, plan.logs) = (Some(self.files.record(key)?), Some(launch.logs.plan()?));
+        plan.has_sentry = sentry.can_watch();
         let fork = || -> io::Result<_> {
             let piping = Piping::new(&order)?;
             let parents = self.home.site.parents.iter().map(|dir| dir.as_fd().try_clone_to_owned().map(Into::into));
@@ -188,7 +200,9 @@ impl Starter {
             // SAFETY: all signals are blocked, and the keeper's module keeps the rules.
             Ok(unsafe { jobcell_sys::fork(plan.namespaces, || keeper::keep(&plan, handles))? })
         };
-        fork().map(drop).map_err(Error::io("start the job's keeper"))
+        fork()
+            .map(|keeper| sentry.watch(keeper, key, &plan.blueprint.name))
+            .map_err(Error::io("start the job's keeper"))
     }
 
     #[expect(unsafe_code)]

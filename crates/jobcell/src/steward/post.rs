@@ -192,6 +192,7 @@ impl Post {
             Call::Request(index, Request::Stats, _) => {
                 self.answer(index, &Reply::Stats(Stats { preparing, ..Stats::default() }));
             }
+            Call::Request(index, Request::Recording, _) => self.answer(index, &Reply::Recording(None)),
             Call::Request(index, ..) => self.refuse(index, "the job is still being prepared: try again once it runs"),
         }
         Ok(())
@@ -297,7 +298,7 @@ impl Post {
             while let Some(reply) = keeper.listen(RecvFlags::DONTWAIT) {
                 match reply {
                     Reply::Stopped(_) => self.clients.tell_all(&reply),
-                    _ => waiting.pop_front().into_iter().flatten().for_each(|client| reply.send(client)),
+                    _ => waiting.pop_front().into_iter().flatten().for_each(|client| reply.send_any(client)),
                 }
             }
         }

@@ -11,6 +11,7 @@ use jobcell_core::{
     CleanupState, JobSpec, Outcome, Report, Restart, Signal, Stats, Text,
     group::{Course, Ledger, Member, Move, Role},
     lifecycle::{Cause, back_off},
+    recording::Recording,
     verdict::OWN_FAILURE,
 };
 
@@ -242,7 +243,8 @@ impl Crew<'_> {
         let has_input = self.members.iter().position(|member| member.role == Role::Main) == Some(index);
         let null = (!has_input).then(|| File::open("/dev/null")).transpose().map_err(Error::io("open /dev/null"))?;
         let stdio = [null.as_ref().map(AsFd::as_fd).or(self.stdio[0]), self.stdio[1], self.stdio[2]];
-        let fittings = Fittings { stdio, frame: Some(&self.frame.inside), ..Fittings::default() };
+        let (frame, frame_size) = (Some(&self.frame.inside), self.frame.size());
+        let fittings = Fittings { stdio, frame, frame_size, ..Fittings::default() };
         Attempt::launch(self.post.order(&spec)?, fittings, job.health.as_deref(), now)
     }
 
@@ -268,6 +270,7 @@ impl Crew<'_> {
         match request {
             Request::Cancel(signal) => self.cancel(signal),
             Request::Stats => return Ok(Reply::Stats(self.stats())),
+            Request::Recording => return Ok(Reply::Recording(self.recording())),
             Request::Signal(signal) | Request::EarlyKey(signal) => {
                 let mains = self.running().into_iter().filter(|(role, _)| *role == Role::Main);
                 mains.map(|(_, attempt)| attempt.control.signal(signal)).reduce(Result::or).ok_or_else(between)??;
@@ -292,6 +295,14 @@ impl Crew<'_> {
             Request::Scope | Request::Forget => {}
         }
         Ok(Reply::Done)
+    }
+
+    /// That of the first main member that runs, or else of any.
+    fn recording(&self) -> Option<Box<Recording>> {
+        let running = self.members.iter().zip(&self.attempts).filter_map(|(member, it)| Some((member, it.as_ref()?)));
+        let (member, attempt) = running.min_by_key(|(member, _)| member.role != Role::Main)?;
+        let member = (!self.spec.member.is_empty()).then(|| member.name.to_string());
+        Some(Box::new(Recording { member, ..attempt.control.recording().ok()?? }))
     }
 
     fn stats(&mut self) -> Stats {

@@ -1,0 +1,37 @@
+//! Amounts as they stand in a sentence.
+
+use crate::Size;
+
+pub fn size(bytes: u64) -> Size {
+    Size::from_bytes(bytes)
+}
+
+/// Seconds, rounded for a person.
+pub fn time(seconds: f64) -> String {
+    match seconds {
+        ..0.9995 => format!("{:.0} ms", (seconds * 1e3).max(1.0)),
+        ..9.95 => format!("{seconds:.1} s"),
+        ..120.0 => format!("{seconds:.0} s"),
+        ..7200.0 => format!("{:.0} min", seconds / 60.0),
+        _ => format!("{:.1} h", seconds / 3600.0),
+    }
+}
+
+pub fn rate(bytes_a_second: f64) -> String {
+    let units = [(1.0, "second"), (60.0, "minute"), (3600.0, "hour")];
+    let (seconds, unit) = units.into_iter().find(|(seconds, _)| bytes_a_second * seconds >= 1e6).unwrap_or(units[2]);
+    format!("{} each {unit}", size((bytes_a_second * seconds) as u64))
+}
+
+pub fn counted(count: u64, one: &str, many: &str) -> String {
+    format!("{count} {}", if count == 1 { one } else { many })
+}
+
+/// A value for `--memory` of at least `bytes`, and at most an eighth more.
+pub fn memory_option(bytes: u64) -> String {
+    let mib = bytes.div_ceil(1 << 20).max(1);
+    match mib.next_multiple_of(1 << mib.ilog2().saturating_sub(3)) {
+        mib if mib % 1024 == 0 => format!("{}G", mib / 1024),
+        mib => format!("{mib}M"),
+    }
+}

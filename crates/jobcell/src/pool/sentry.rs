@@ -1,0 +1,75 @@
+//! The starter's watch for keepers that doze. A keeper's own sample takes a wake-up and several files; one process can
+//! read a single counter of a thousand jobs for far less, and wake the keepers of those whose memory has changed.
+
+use std::{
+    collections::BTreeMap,
+    time::{Duration, Instant},
+};
+
+use jobcell_core::recording::pace;
+use rustix::{event::Timespec, process::Pid};
+
+use super::files::Files;
+use crate::cgroup::{Dir, Roles, Site, Version};
+
+const PERIOD: Duration = Duration::from_secs(1);
+
+pub struct Sentry<'a> {
+    files: &'a Files,
+    /// Where the jobs' memory cgroups are, and their file that tells the charge.
+    counter: Option<(&'a Dir, &'static str)>,
+    /// By the number of the keeper.
+    jobs: BTreeMap<i32, Job>,
+    due: Instant,
+}
+
+struct Job {
+    key: Box<str>,
+    path: Box<str>,
+    /// The charge when the keeper was last woken; `None` before the first round.
+    charge: Option<u64>,
+}
+
+impl<'a> Sentry<'a> {
+    pub fn new(files: &'a Files, site: &'a Site) -> Self {
+        let memory = site.places.iter().zip(&site.parents).find(|(place, _)| place.roles.contains(Roles::MEMORY));
+        let file = |version| if version == Version::V1 { "memory.usage_in_bytes" } else { "memory.current" };
+        let counter = memory.map(|(place, dir)| (dir, file(place.version)));
+        Self { files, counter, jobs: BTreeMap::new(), due: Instant::now() }
+    }
+
+    pub fn can_watch(&self) -> bool {
+        self.counter.is_some()
+    }
+
+    pub fn watch(&mut self, keeper: Pid, key: &str, cgroup: &str) {
+        let Some((_, file)) = self.counter else { return };
+        if self.jobs.is_empty() {
+            self.due = Instant::now() + PERIOD;
+        }
+        self.jobs.insert(
+            keeper.as_raw_pid(),
+            Job { key: key.into(), path: format!("{cgroup}/{file}").into(), charge: None },
+        );
+    }
+
+    pub fn forget(&mut self, keeper: Pid) {
+        self.jobs.remove(&keeper.as_raw_pid());
+    }
+
+    /// Makes the round if it is due, and returns the time until the next.
+    pub fn patrol(&mut self) -> Option<Timespec> {
+        let ((dir, _), now) = self.counter.filter(|_| !self.jobs.is_empty()).map(|it| (it, Instant::now()))?;
+        if now >= self.due {
+            self.due = now + PERIOD;
+            for job in self.jobs.values_mut() {
+                let Some(charge) = dir.number(&job.path) else { continue };
+                if pace::differs(*job.charge.get_or_insert(charge), charge) {
+                    job.charge = Some(charge);
+                    let _ = self.files.connect(&job.key);
+                }
+            }
+        }
+        self.due.saturating_duration_since(now).try_into().ok()
+    }
+}
