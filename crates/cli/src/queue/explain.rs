@@ -2,7 +2,10 @@
 
 mod chart;
 
-use std::{io::Write, path::{Path, PathBuf}};
+use std::{
+    io::Write,
+    path::{Path, PathBuf},
+};
 
 use jobcell::{Report, Size, Text, explain::Explanation};
 use jobcell_agent::api::{self, Code, JobId, Problem};
@@ -27,14 +30,16 @@ impl Explain {
     fn job(&self) -> Option<JobId> {
         let id = self.what.to_str()?.parse::<JobId>().ok()?;
         let path = &self.what;
-        let is_file = path.extension().is_some_and(|it| it == "json") && path.exists() || (path.is_file() && report(path).is_ok());
+        let is_file = path.extension().is_some_and(|it| it == "json") && path.exists()
+            || (path.is_file() && report(path).is_ok());
         (!is_file).then_some(id)
     }
 }
 
 fn report(path: &Path) -> Result<Report, Problem> {
     let fix = "give a file that `jobcell run --report` has written";
-    serde_json::from_str(&input::text(path)?).map_err(|why| input::invalid(path, format_args!("not a report ({why}): {fix}")))
+    serde_json::from_str(&input::text(path)?)
+        .map_err(|why| input::invalid(path, format_args!("not a report ({why}): {fix}")))
 }
 
 impl Session {
@@ -42,7 +47,9 @@ impl Session {
         let explanation = match (args.job(), args.attempt) {
             (Some(id), attempt) => self.client.call(&id, &api::Explain { attempt })?,
             (None, None) => Explanation::of_ended(report(&args.what)?),
-            (None, Some(_)) => return Err(Code::Invalid.because("a report is of one attempt: leave out --attempt").into()),
+            (None, Some(_)) => {
+                return Err(Code::Invalid.because("a report is of one attempt: leave out --attempt").into());
+            }
         };
         if args.json {
             return self.json(&explanation).map(|()| 0);
@@ -62,7 +69,12 @@ impl Session {
         for process in processes {
             let memory = process.memory_bytes.map_or("unknown".into(), |bytes| Size::from_bytes(bytes).to_string());
             let pid = process.pid.map_or("-".into(), |pid| pid.to_string());
-            writeln!(self.out, "{memory:>10} {pid:>8}  {}{}", process.name, if process.victim { " (killed)" } else { "" })?;
+            writeln!(
+                self.out,
+                "{memory:>10} {pid:>8}  {}{}",
+                process.name,
+                if process.victim { " (killed)" } else { "" }
+            )?;
         }
         option.iter().try_for_each(|option| writeln!(self.out, "\nNext time: {option}"))?;
         Ok(0)
