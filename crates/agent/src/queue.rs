@@ -14,6 +14,7 @@ mod after;
 mod ahead;
 mod change;
 mod condor;
+mod grow;
 mod handle;
 mod launch;
 mod list;

@@ -25,6 +25,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("rate", queue::many_short_jobs),
     ("submit", queue::one_job),
     ("memory", queue::memory_for_each_job),
+    ("watch-many", queue::watching_many_jobs),
     ("restart", queue::restart),
     ("million", queue::a_million_jobs),
     ("output", queue::output),

@@ -15,6 +15,7 @@ use tempfile::TempDir;
 use crate::{
     contenders::{Bundle, TRUE, floor, launch, product},
     measure::{Target, judge, medians, time},
+    watch::time_on_cpu,
 };
 
 const LIMITS: &str = "--memory 128M --cpus 1 --pids 256";
@@ -154,6 +155,27 @@ pub fn memory_for_each_job() {
     let ours: Vec<_> = agent.process().family().into_iter().filter(|it| it.name().starts_with("jobcell")).collect();
     assert_eq!(ours.len(), JOBS + 2, "the keepers, their starter and the agent");
     judge("KiB of PSS each, with the agent's", ours.iter().map(pss).sum::<f64>() / JOBS as f64, Target::AtMost(190.0));
+}
+
+pub fn watching_many_jobs() {
+    const JOBS: usize = 1000;
+    // Each keeper has begun to doze by then, and takes one sample in any stretch as long as a doze.
+    const SETTLING: Duration = Duration::from_secs(10);
+    const WATCH: Duration = jobcell::recording::pace::DOZE;
+    println!("{WATCH:?} of {JOBS} running jobs whose memory is steady");
+    let agent = Agent::new("--cpus 1000");
+    agent.fill(JOBS);
+    thread::sleep(SETTLING);
+    let ours = agent.process().family().into_iter().filter(|it| it.name().starts_with("jobcell"));
+    let (keepers, others): (Vec<_>, Vec<_>) = ours.partition(|it| it.name() == "jobcell-keeper");
+    assert_eq!((keepers.len(), others.len()), (JOBS, 2), "the keepers; their starter and the agent");
+    let used = || [&keepers, &others].map(|all| all.iter().copied().map(time_on_cpu).sum::<Duration>());
+    let before = used();
+    thread::sleep(WATCH);
+    let after = used();
+    let [keepers, others] = [0, 1].map(|which| 100.0 * (after[which] - before[which]).div_duration_f64(WATCH));
+    println!("  {:<44}{keepers:>9.2} %\n  {:<44}{others:>9.2} %", "the keepers", "the starter and the agent");
+    judge("percent of a core", keepers + others, Target::AtMost(2.0));
 }
 
 pub fn restart() {

@@ -2,7 +2,7 @@
 
 use std::{thread, time::Duration};
 
-use jobcell_tests::{MISBEHAVE, Process, Signal};
+use jobcell_tests::{MISBEHAVE, Process, Signal, read};
 
 use crate::{
     contenders::{jobcell_run, start},
@@ -28,8 +28,9 @@ pub fn a_long_job() {
     child.wait().expect("the runner's status");
 }
 
-fn time_on_cpu(process: Process) -> Duration {
-    assert_eq!(process.status("Threads"), "1", "schedstat counts one thread");
-    let nanoseconds = process.file("schedstat").split(' ').next().and_then(|field| field.parse().ok());
-    Duration::from_nanos(nanoseconds.expect("this kernel has no /proc/PID/schedstat"))
+pub fn time_on_cpu(process: Process) -> Duration {
+    let threads = std::fs::read_dir(format!("/proc/{}/task", process.status("Pid"))).expect("its threads").flatten();
+    let nanoseconds = |file: String| file.split(' ').next()?.parse::<u64>().ok();
+    let each = threads.map(|thread| nanoseconds(read(thread.path().join("schedstat"))));
+    Duration::from_nanos(each.sum::<Option<u64>>().expect("this kernel has no /proc/PID/schedstat"))
 }

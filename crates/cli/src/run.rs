@@ -22,6 +22,8 @@ pub struct Run {
     /// Read the job, or a group of jobs, from a TOML or JSON file; the options then change it
     #[arg(long, value_name = "SPEC")]
     pub file: Option<PathBuf>,
+    #[arg(long, hide = true)]
+    grow_memory: Option<OsString>,
     /// The program and its arguments
     #[arg(required_unless_present_any = ["image", "file"], trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
@@ -61,6 +63,11 @@ impl Run {
 
     /// Runs `spec`, that of the file or an empty one, as the command line changes it. Returns the exit status.
     pub fn run(self, mut spec: JobSpec) -> u8 {
+        if self.grow_memory.is_some() {
+            let why = "a second attempt could not read the input again, or take back the first one's output";
+            say(format_args!("`run` has no --grow-memory, since {why}: use `jobcell submit --wait --grow-memory MAX`"));
+            return OWN_FAILURE;
+        }
         if !self.command.is_empty() {
             spec.command = self.command.into_iter().map(Text).collect();
         }

@@ -132,14 +132,14 @@ impl Explanation {
         let case = Case { report, recording: recording.as_ref().unwrap_or(&blank) };
         let mut it = Self { summary, processes: case.recording.processes.clone(), ..Self::default() };
         it.processes.sort_by_key(|process| std::cmp::Reverse(process.memory_bytes));
-        if let Some(member) = &case.recording.member {
-            it.say(format!("The recording is that of the member {}.", crate::Text::new(member)));
-        }
         for diagnose in [memory::diagnose, slowness::stuck, slowness::pids, slowness::thrashing, slowness::throttling] {
             diagnose(case, &mut it);
         }
         if it.causes.is_empty() {
             it.acquit(case);
+        }
+        if let Some(member) = &case.recording.member {
+            it.say(format!("The recording is that of the member {}.", crate::Text::new(member)));
         }
         Self { recording, ..it }
     }
@@ -150,7 +150,10 @@ impl Explanation {
             (Some(Outcome::FailedToStart), _) => return,
             (Some(Outcome::Lost), _) => return self.say("What it used is unknown."),
             (None, None) => return self.say("Nothing has been recorded."),
-            (_, None) => self.say("It has no recording, as a job that ends within a second has none."),
+            (_, None) => {
+                self.say("It has no recording, like any job that ends within a second or has no memory cgroup.")
+            }
+            (_, Some(_)) if !self.sentences.is_empty() => {}
             (_, Some(_)) => self.say("The recording shows no trouble with memory, CPU or processes."),
         }
         let Some(peak) = case.peak() else { return };

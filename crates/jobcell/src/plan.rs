@@ -100,8 +100,8 @@ pub struct Plan {
     pub logs: Option<[Log; 2]>,
     /// The limits of the cgroups around a member or an attempt.
     pub frame_size: Resize,
-    /// Whether the keeper is woken when the job's memory changes.
-    pub has_sentry: bool,
+    /// The keeper's parent, if that wakes it when the job's memory changes.
+    pub sentry: Option<u64>,
     pub page_size: u64,
 }
 
@@ -196,7 +196,7 @@ impl<'a> Order<'a> {
             record: None,
             logs: None,
             frame_size: Resize::default(),
-            has_sentry: false,
+            sentry: None,
             // Asking takes a system call.
             page_size: if cfg!(target_arch = "x86_64") { 4096 } else { rustix::param::page_size() as u64 },
             spec: bare,

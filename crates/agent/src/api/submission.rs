@@ -41,6 +41,9 @@ pub struct Submission {
     /// The memory to set aside for each job; by default `memory`, or else none.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub request_memory: Option<Size>,
+    /// After an OOM kill at its own limit, run a job again with twice the memory, up to this much.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub grow_memory: Option<Size>,
     /// Keep at most this much of each output stream, and at least the last half of it.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub log_cap: Option<Size>,
@@ -111,6 +114,7 @@ impl Submission {
                 && self.request_memory.zip(spec.memory).is_none_or(|(request, limit)| request <= limit),
             "a request is above its limit: lower the request, or raise --cpus or --memory",
         )?;
+        self.check_growth()?;
         require(self.after.len() <= MOST_AWAITED, "--after names more than 10000 jobs: wait for an array instead")?;
         require(self.log_cap.is_none_or(|cap| cap >= LEAST_LOG_CAP), "--log-cap is too small: give at least 1K")?;
         require(self.umask.is_none_or(|umask| umask <= 0o777), "umask is at most 511, which is octal 777")?;
@@ -140,6 +144,19 @@ impl Submission {
         }
         self.check_files_of_items()?;
         self.check_for_shell()
+    }
+
+    fn check_growth(&self) -> Result<(), Problem> {
+        let Some(most) = self.grow_memory else { return Ok(()) };
+        require(self.spec.memory.is_some(), "--grow-memory needs a limit to start from: give --memory too")?;
+        require(
+            self.spec.memory <= Some(most),
+            "--grow-memory is below --memory: give the most that the job may have",
+        )?;
+        require(
+            self.spec.member.iter().all(|member| member.job.memory.is_none()),
+            "--grow-memory raises the group's limit, and a member has its own: leave out one of them",
+        )
     }
 
     /// Refuses a line that would take an input or an output out of the scratch.

@@ -142,7 +142,7 @@ impl Queue {
     }
 
     /// The entry with new limits, if the agent can give them.
-    fn resize(&self, entry: Entry, change: Resize) -> Result<Entry> {
+    pub(super) fn resize(&self, entry: Entry, change: Resize) -> Result<Entry> {
         let resize = merge(entry.resize, change);
         let Some(submission) = self.batch(entry.slice.batch)?.submission else {
             return Err(Code::Conflict.because("the job's record in the store is damaged: submit it again").into());

@@ -213,18 +213,22 @@ impl Queue {
         Ok(())
     }
 
-    pub(super) fn end(&mut self, entry: Entry, report: Report) -> Result<()> {
+    pub(super) fn end(&mut self, entry: Entry, mut report: Report) -> Result<()> {
+        if let Some(recording) = report.recording.take() {
+            crate::recordings::save(&self.host.home, entry.key(), &recording);
+        }
+        if self.grow(&entry, &report)? {
+            return Ok(());
+        }
         let ended = self.store_end(entry, report)?;
+        self.learn_from(&ended)?;
         // A job from a submit file may have been held or queued again instead.
         let goes_on = self.store.first(ended.slice.into(), Filter::Unfinished)?.is_some();
         if goes_on { Ok(()) } else { self.pass_on(vec![ended]) }
     }
 
-    pub(super) fn store_end(&mut self, entry: Entry, mut report: Report) -> Result<Entry> {
+    pub(super) fn store_end(&mut self, entry: Entry, report: Report) -> Result<Entry> {
         let batch = entry.slice.batch;
-        if let Some(recording) = report.recording.take() {
-            crate::recordings::save(&self.host.home, entry.key(), &recording);
-        }
         if report.outcome == Outcome::Lost || report.cleanup.state == CleanupState::Stuck {
             let id = self.batch(batch).map(|batch| batch.label.id(entry.uid, Some(entry.slice)).to_string());
             crate::log(format_args!("job {}: {}", id.unwrap_or_default(), Text::new(&report.message)));

@@ -74,6 +74,10 @@ impl Queue {
         if let Some((asked, all)) = asked.zip(self.bounded_cpus(asked)).filter(|(asked, all)| asked > all) {
             notices.push(format!("the job asks for {asked} CPUs and the agent has {all}, so it will run alone"));
         }
+        let capacity = Size::from_bytes(self.host.capacity.bytes);
+        if submission.grow_memory > Some(capacity) {
+            notices.push(format!("the job grows to at most {capacity}, which is all the memory that the agent has"));
+        }
         let is_shared = |output: &&Output| {
             let to = output.destination().map(|to| to.to_string_lossy()).unwrap_or_default();
             array.is_some()

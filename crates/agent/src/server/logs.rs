@@ -3,7 +3,7 @@
 use std::{
     fs::File,
     io::{self, Seek, SeekFrom},
-    path::Path,
+    path::{Path, PathBuf},
     pin::Pin,
     time::Duration,
 };
@@ -72,6 +72,20 @@ impl Unread {
         Ok(Self { gap: found.is_none() && !parts.is_empty(), parts, start })
     }
 
+    /// What a reader who has followed a job since one of these attempts has yet to get of them. Past their end, `from`
+    /// becomes the beginning of the next.
+    fn of_earlier(attempts: impl Iterator<Item = PathBuf>, from: &mut LogCursor) -> io::Result<Option<Self>> {
+        for path in attempts {
+            let unread = Self::find(&path, *from)?;
+            if !unread.gap && unread.size() > 0 {
+                return Ok(Some(unread));
+            } else if !unread.gap && !unread.parts.is_empty() {
+                *from = LogCursor::default();
+            }
+        }
+        Ok(None)
+    }
+
     fn size(&self) -> u64 {
         self.parts.iter().map(|part| part.size).sum::<u64>().saturating_sub(self.start.offset)
     }
@@ -128,8 +142,16 @@ pub async fn read(it: Context, id: JobId, request: ReadLog, _: Parts) -> Result<
         // The state is read before the files, so a job that has ended has written all.
         let (key, mut end) = looked.await?;
         let path = it.queue.host.home.output(key, request.stderr);
+        let mut from = request.from.unwrap_or_default();
+        if request.attempt.is_none() && from.file != 0 {
+            let path_of = |attempt| it.queue.host.home.output(Key { attempt, ..key }, request.stderr);
+            let earlier = Unread::of_earlier((1..key.attempt).map(path_of), &mut from);
+            if let Some(unread) = earlier.map_err(trouble("read", &path))? {
+                return unread.tail(request.last).respond(false).map_err(trouble("read", &path));
+            }
+        }
         loop {
-            let unread = Unread::find(&path, request.from.unwrap_or_default()).map_err(trouble("read", &path))?;
+            let unread = Unread::find(&path, from).map_err(trouble("read", &path))?;
             let Some(end) = end.as_mut().filter(|_| unread.size() == 0 && Instant::now() < until) else {
                 return unread.tail(request.last).respond(end.is_none()).map_err(trouble("read", &path));
             };

@@ -235,6 +235,9 @@ pub struct Submit {
     /// The memory to set aside for each job [default: --memory, or none]
     #[arg(long, value_name = "SIZE")]
     pub request_memory: Option<Size>,
+    /// After an OOM kill at its own --memory, run a job again with twice as much, up to MAX
+    #[arg(long, value_name = "MAX")]
+    pub grow_memory: Option<Size>,
     /// Keep only the end of each output stream, at most this much [default: all]
     #[arg(long, value_name = "SIZE")]
     pub log_cap: Option<Size>,

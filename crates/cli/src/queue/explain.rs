@@ -8,7 +8,7 @@ use std::{
 };
 
 use jobcell::{Report, Size, Text, explain::Explanation};
-use jobcell_agent::api::{self, Code, JobId, Problem};
+use jobcell_agent::api::{self, BatchId, Code, JobId, Problem};
 
 use crate::{Result, Session, input};
 
@@ -30,8 +30,7 @@ impl Explain {
     fn job(&self) -> Option<JobId> {
         let id = self.what.to_str()?.parse::<JobId>().ok()?;
         let path = &self.what;
-        let is_file = path.extension().is_some_and(|it| it == "json") && path.exists()
-            || (path.is_file() && report(path).is_ok());
+        let is_file = path.is_file() && (path.extension().is_some_and(|it| it == "json") || report(path).is_ok());
         (!is_file).then_some(id)
     }
 }
@@ -45,7 +44,14 @@ fn report(path: &Path) -> Result<Report, Problem> {
 impl Session {
     pub fn explain(&mut self, args: Explain) -> Result {
         let explanation = match (args.job(), args.attempt) {
-            (Some(id), attempt) => self.client.call(&id, &api::Explain { attempt })?,
+            (Some(id), attempt) => self.client.call(&id, &api::Explain { attempt }).map_err(|problem| {
+                match (problem.code, &id.batch, attempt) {
+                    (Code::NotFound, BatchId::Name(_), None) => Code::NotFound.because(format_args!(
+                        "there is no job {id}, nor a report of that name: `jobcell ps --all` lists your jobs"
+                    )),
+                    _ => problem,
+                }
+            })?,
             (None, None) => Explanation::of_ended(report(&args.what)?),
             (None, Some(_)) => {
                 return Err(Code::Invalid.because("a report is of one attempt: leave out --attempt").into());

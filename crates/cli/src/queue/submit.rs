@@ -34,6 +34,7 @@ fn submission(args: Submit) -> Result<Submission, Problem> {
     job.priority = args.priority.unwrap_or(job.priority);
     job.request_cpus = args.request_cpus.or(job.request_cpus);
     job.request_memory = args.request_memory.or(job.request_memory);
+    job.grow_memory = args.grow_memory.or(job.grow_memory);
     job.log_cap = args.log_cap.or(job.log_cap);
 
     let here = std::env::current_dir();

@@ -2,7 +2,7 @@
 
 use crate::recording::Sample;
 
-/// Memory comes faster than this only in a burst of allocation.
+/// Memory that comes faster than this, and without pauses, is a burst of allocation.
 const BURST: f64 = 256.0 * (1 << 20) as f64;
 /// Less than this many seconds of growth is not known to be steady.
 const BRIEFEST_LEAK: f64 = 0.3;
@@ -19,6 +19,8 @@ pub struct Growth {
     pub began: f64,
     /// The seconds less those in which the job waited for a CPU, which make a burst look slow.
     unhindered: f64,
+    /// Whether the job is known to have rested for half of the climb, which in a burst it does not.
+    has_rested: bool,
     /// Whether samples show that each third of the climb took its share of the time.
     is_even: bool,
 }
@@ -49,6 +51,8 @@ impl Growth {
             seconds,
             began: start.seconds,
             unhindered: (seconds - waited).max(ran).min(seconds),
+            has_rested: climb.last().is_some_and(|it| it.cpu_pressure_seconds.is_some())
+                && waited + ran < seconds / 2.0,
             is_even: thirds.iter().all(|third| *third >= seconds / 10.0) && end - last <= seconds / 2.0,
         }
     }
@@ -62,7 +66,8 @@ impl Growth {
     }
 
     fn is_burst(&self) -> bool {
-        self.seconds < LONG && (self.unhindered < BRIEFEST_LEAK || self.rise() as f64 > BURST * self.unhindered)
+        let is_quick = self.rise() as f64 > BURST * self.unhindered && !(self.has_rested && self.is_even);
+        self.seconds < LONG && (self.unhindered < BRIEFEST_LEAK || is_quick)
     }
 
     fn is_episode(&self) -> bool {

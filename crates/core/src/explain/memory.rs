@@ -3,11 +3,11 @@
 use super::{
     Case, Cause, Explanation,
     growth::Growth,
-    words::{counted, memory_option, rate, size, time},
+    words::{memory_option, rate, size, time},
 };
 use crate::{
     OomLimit,
-    recording::{Census, Fill, Sample},
+    recording::{Census, Fill, Process, Sample},
 };
 
 /// A job that runs is only said to leak after this many seconds of growth, since it may just be loading its data.
@@ -148,14 +148,19 @@ fn crowd(census: &Census, largest: u64, room: u64, it: &mut Explanation) {
 }
 
 fn name_victim(case: Case, it: &mut Explanation) {
-    let Some((index, victim)) = it.processes.iter().enumerate().find(|(_, process)| process.victim) else {
-        return it.say("Which process the kernel killed is unknown.");
+    let named = |victim: &Process| match victim.pid {
+        Some(pid) => format!("{} (pid {pid})", victim.name),
+        None => victim.name.to_string(),
     };
-    let pid = victim.pid.map(|pid| format!(" (pid {pid})")).unwrap_or_default();
+    let victims: Vec<_> = it.processes.iter().filter(|process| process.victim).map(named).collect();
+    if victims.is_empty() {
+        return it.say("Which process the kernel killed is unknown.");
+    }
     let doubt = if case.recording.signs.victim_is_inferred { " most likely" } else { "" };
-    let is_bystander = index > 0 && !it.causes.contains(&Cause::ManyProcesses);
+    let is_measured = it.processes.iter().all(|process| !process.victim || process.memory_bytes.is_some());
+    let is_bystander = is_measured && !it.processes[0].victim && !it.causes.contains(&Cause::ManyProcesses);
     let remark = if is_bystander { ", which was not the largest" } else { "" };
-    it.say(format!("The kernel{doubt} killed {}{pid}{remark}.", victim.name));
+    it.say(format!("The kernel{doubt} killed {}{remark}.", victims.join(" and ")));
 }
 
 /// A job that was killed has not shown how much it needs, so the amount is only a next step.
@@ -186,23 +191,25 @@ fn warn(case: Case, it: &mut Explanation) {
     };
     let growth = Growth::of(&recording.samples, last.seconds, last.needed_bytes());
     let left = limit.saturating_sub(growth.to) as f64 / growth.rate();
-    if growth.is_leak() && growth.seconds >= PATIENCE && left <= growth.seconds {
-        let (seconds, rate, now) = (time(growth.seconds), rate(growth.rate()), size(growth.to));
-        if last.shared_bytes >= growth.to / 2 {
-            shared_memory(case, last, it);
-        } else {
-            it.causes.push(Cause::Leak);
-        }
-        it.say(format!("Memory has grown steadily for {seconds}, by {rate}, to {now}."));
-        let processes = recording.census.map(|census| counted(census.count.into(), "process", "processes"));
-        if let Some((processes, largest)) = processes.zip(it.processes.first().copied()) {
-            it.say(format!("It has {processes}, and the largest is {}.", largest.name));
-        }
-        it.say(format!(
-            "At this rate it reaches its {} limit in {}: `jobcell resize` raises that.",
-            size(limit),
-            time(left)
-        ));
-        it.suggest("--memory", memory_option(limit.saturating_mul(2)));
+    let lately = recording.samples.iter().rfind(|sample| sample.seconds <= last.seconds - growth.seconds / 8.0);
+    let still_grows = lately.is_some_and(|lately| lately.needed_bytes() < growth.to - growth.rise() / 50);
+    if !growth.is_leak() || !still_grows || growth.rise() < limit / 10 {
+        return;
     }
+    let (seconds, rate, now) = (time(growth.seconds), rate(growth.rate()), size(growth.to));
+    it.say(format!("Memory has grown steadily for {seconds}, by {rate}, to {now}."));
+    it.say(format!(
+        "At this rate it reaches its {} limit in {}: `jobcell resize` raises that.",
+        size(limit),
+        time(left)
+    ));
+    if growth.seconds < PATIENCE || left > growth.seconds {
+        return it.say("It is too early to tell a leak from a job that is loading its data.");
+    }
+    if last.shared_bytes >= growth.to / 2 {
+        shared_memory(case, last, it);
+    } else {
+        it.causes.push(Cause::Leak);
+    }
+    it.suggest("--memory", memory_option(limit.saturating_mul(2)));
 }

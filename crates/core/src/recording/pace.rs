@@ -13,6 +13,8 @@ const BRISK: Duration = Duration::from_millis(100);
 const CALM: Duration = Duration::from_secs(4);
 /// The time between the samples of a keeper that dozes.
 pub const DOZE: Duration = Duration::from_secs(60);
+/// The time between two looks of the process that wakes it.
+pub const ROUND: Duration = Duration::from_secs(1);
 
 /// Whether a job of this age, which needs this much, is worth recording.
 pub fn is_worth_recording(age: Duration, needed: u64, limit: Option<u64>) -> bool {
@@ -22,6 +24,24 @@ pub fn is_worth_recording(age: Duration, needed: u64, limit: Option<u64>) -> boo
 /// Whether two amounts of memory differ by enough to look again.
 pub fn differs(before: u64, now: u64) -> bool {
     before.abs_diff(now) > (before / 32).max(512 << 10)
+}
+
+/// The sample for the last [`ROUND`] that let a keeper doze, which says that the memory was as before until
+/// then. The times are spread evenly over the doze.
+pub fn end_of_calm(before: &Sample, after: &Sample) -> Option<Sample> {
+    let seconds = after.seconds - ROUND.as_secs_f64();
+    let share = (seconds - before.seconds) / (after.seconds - before.seconds);
+    let between = |time: fn(&Sample) -> Option<f64>| Some(time(before)? + (time(after)? - time(before)?) * share);
+    (share > 0.0).then(|| Sample {
+        seconds,
+        cpu_seconds: between(|it| it.cpu_seconds),
+        throttled_seconds: between(|it| it.throttled_seconds),
+        cpu_pressure_seconds: between(|it| it.cpu_pressure_seconds),
+        memory_pressure_seconds: between(|it| it.memory_pressure_seconds),
+        io_pressure_seconds: between(|it| it.io_pressure_seconds),
+        largest: None,
+        ..*before
+    })
 }
 
 /// Follows a job's memory.

@@ -1,5 +1,6 @@
-//! Tables and properties of the values, the spec, the lifecycle and the verdict.
+//! Tables and properties of the values, the spec, the lifecycle, the verdict and the diagnosis.
 
+mod explain;
 mod group;
 mod lifecycle;
 mod spec;

@@ -7,7 +7,7 @@ mod evidence;
 use std::time::Duration;
 
 use jobcell_core::{
-    Oom, OomLimit, Resize, Size,
+    Oom, OomLimit, Resize, Size, Usage,
     recording::{
         Borrowed, Largest, Limits, Recording, Sample, Signs,
         pace::{self, Pace},
@@ -19,7 +19,7 @@ use rustix::process::Pid;
 
 use self::{census::Roll, evidence::Findings};
 use crate::{
-    cgroup::{Cell, Memory},
+    cgroup::{Cell, Dir, Memory, number},
     plan::Plan,
 };
 
@@ -47,6 +47,8 @@ struct State {
     counted: u64,
     /// Whether the next sample is to come with a census.
     is_alerted: bool,
+    /// Whether the last sample began a doze.
+    has_dozed: bool,
     has_ended: bool,
 }
 
@@ -98,20 +100,33 @@ impl Recorder {
         let mut sample = read(moment, memory);
         state.limits = Limits { ancestor_memory_bytes: state.limits.ancestor_memory_bytes, ..moment.limits() };
         state.signs.most_tasks = state.signs.most_tasks.max(sample.tasks);
+        let has_news = moment.oom.kills > state.signs.oom.kills
+            || state.is_alerted
+            || pace::differs(last.needed_bytes(), sample.needed_bytes());
         let is_throttled = sample.throttled_seconds > Some(last.throttled_seconds.unwrap_or(0.0));
         if state.needs_census(moment, &sample, is_throttled) {
             state.take_census(moment, &mut sample, is_throttled);
         }
         [sample.read_bytes, sample.written_bytes] = state.findings.io;
-        let may_doze = plan.has_sentry && state.signs.waiting.is_none();
+        let may_doze = plan.sentry.is_some() && state.signs.waiting.is_none();
         let pause = state.pace.after(now, &sample, state.limits.memory_bytes, may_doze);
-        if samples.len() == tape::LENGTH {
-            tape::thin(samples);
-            tape.pop();
+        let (has_dozed, would_doze) = (state.has_dozed, pause == Some(pace::DOZE));
+        let is_watched = (has_dozed || would_doze) && parent() == plan.sentry;
+        state.has_dozed = would_doze && is_watched;
+        for sample in (has_dozed && is_watched && has_news)
+            .then(|| pace::end_of_calm(&last, &sample))
+            .flatten()
+            .iter()
+            .chain([&sample])
+        {
+            if tape.parts().1.len() == tape::LENGTH {
+                tape::thin(tape.parts_mut().1);
+                tape.pop();
+            }
+            tape.push(*sample);
         }
-        tape.push(sample);
-        self.is_dozing = pause == Some(pace::DOZE);
-        pause
+        self.is_dozing = would_doze && is_watched;
+        pause.filter(|_| is_watched || !would_doze)
     }
 
     pub fn is_dozing(&self) -> bool {
@@ -136,9 +151,10 @@ impl Recorder {
     }
 
     /// Completes the recording, or drops it. `victim` is the main process, if the OOM killer took that.
-    pub fn close(&mut self, moment: Moment, refused_forks: Option<u64>, victim: Option<Pid>) {
-        if moment.now >= KEPT_FROM || moment.oom.kills > 0 || refused_forks > Some(0) {
-            self.complete(moment, refused_forks, victim);
+    pub fn close(&mut self, moment: Moment, usage: &Usage, victim: Option<Pid>) {
+        let is_long = moment.now >= KEPT_FROM || usage.cpu_throttled_seconds >= Some(KEPT_FROM.as_secs_f64() / 2.0);
+        if (is_long && self.tape.is_some()) || moment.oom.kills > 0 || usage.refused_forks > Some(0) {
+            self.complete(moment, usage.refused_forks, victim);
         } else {
             self.tape = None;
         }
@@ -211,11 +227,20 @@ impl State {
     }
 
     fn note_kill(&mut self, moment: Moment, after: &Roll) {
-        (self.signs.oom, self.signs.oom_seconds) = (moment.oom, Some(moment.now.as_secs_f64()));
+        let kills = moment.oom.kills - self.signs.oom.kills;
+        (self.signs.oom, self.signs.oom_seconds) = (moment.oom, Some(moment.now.as_micros() as f64 / 1e6));
         self.limits.ancestor_memory_bytes = moment.cell.ancestors_memory_limit();
         let limit = self.limits.memory_bytes.or(self.limits.ancestor_memory_bytes);
-        self.signs.victim_is_inferred = self.findings.inquest(moment, after, limit);
+        self.signs.victim_is_inferred = self.findings.inquest(moment, after, kills, limit);
     }
+}
+
+/// Our parent's number outside our namespace.
+#[inline(never)]
+fn parent() -> Option<u64> {
+    let mut parent = None;
+    let look = |line: &[u8]| parent = line.strip_prefix(b"PPid:\t").and_then(number).or(parent);
+    Dir::open(c"/proc").and_then(|proc| proc.each_line(c"self/status", look)).ok().and(parent)
 }
 
 fn read(Moment { plan, cell, now, .. }: Moment, memory: Memory) -> Sample {

@@ -48,7 +48,7 @@ impl Keeper<'_> {
         let (oom, usage) = self.meter.totals();
         let victim = self.main.as_ref().and_then(Launcher::pid).filter(|_| self.meter.main_was_victim);
         if self.failure.is_none() {
-            self.with_recorder(now, oom, |recorder, moment| recorder.close(moment, usage.refused_forks, victim));
+            self.with_recorder(now, oom, |recorder, moment| recorder.close(moment, &usage, victim));
         }
     }
 

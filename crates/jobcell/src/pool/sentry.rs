@@ -1,18 +1,13 @@
 //! The starter's watch for keepers that doze. A keeper's own sample takes a wake-up and several files; one process can
 //! read a single counter of a thousand jobs for far less, and wake the keepers of those whose memory has changed.
 
-use std::{
-    collections::BTreeMap,
-    time::{Duration, Instant},
-};
+use std::{collections::BTreeMap, time::Instant};
 
-use jobcell_core::recording::pace;
+use jobcell_core::recording::pace::{self, ROUND};
 use rustix::{event::Timespec, process::Pid};
 
 use super::files::Files;
 use crate::cgroup::{Dir, Roles, Site, Version};
-
-const PERIOD: Duration = Duration::from_secs(1);
 
 pub struct Sentry<'a> {
     files: &'a Files,
@@ -21,6 +16,7 @@ pub struct Sentry<'a> {
     /// By the number of the keeper.
     jobs: BTreeMap<i32, Job>,
     due: Instant,
+    pid: u32,
 }
 
 struct Job {
@@ -35,17 +31,18 @@ impl<'a> Sentry<'a> {
         let memory = site.places.iter().zip(&site.parents).find(|(place, _)| place.roles.contains(Roles::MEMORY));
         let file = |version| if version == Version::V1 { "memory.usage_in_bytes" } else { "memory.current" };
         let counter = memory.map(|(place, dir)| (dir, file(place.version)));
-        Self { files, counter, jobs: BTreeMap::new(), due: Instant::now() }
+        Self { files, counter, jobs: BTreeMap::new(), due: Instant::now(), pid: std::process::id() }
     }
 
-    pub fn can_watch(&self) -> bool {
-        self.counter.is_some()
+    /// `None` if there is nothing to watch on this host.
+    pub fn pid(&self) -> Option<u64> {
+        self.counter.map(|_| self.pid.into())
     }
 
     pub fn watch(&mut self, keeper: Pid, key: &str, cgroup: &str) {
         let Some((_, file)) = self.counter else { return };
         if self.jobs.is_empty() {
-            self.due = Instant::now() + PERIOD;
+            self.due = Instant::now() + ROUND;
         }
         self.jobs.insert(
             keeper.as_raw_pid(),
@@ -61,7 +58,7 @@ impl<'a> Sentry<'a> {
     pub fn patrol(&mut self) -> Option<Timespec> {
         let ((dir, _), now) = self.counter.filter(|_| !self.jobs.is_empty()).map(|it| (it, Instant::now()))?;
         if now >= self.due {
-            self.due = now + PERIOD;
+            self.due = now + ROUND;
             for job in self.jobs.values_mut() {
                 let Some(charge) = dir.number(&job.path) else { continue };
                 if pace::differs(*job.charge.get_or_insert(charge), charge) {

@@ -186,7 +186,7 @@ impl Starter {
             return self.fork_steward(key, &order, &launch.logs, client);
         }
         (plan.record, plan.logs) = (Some(self.files.record(key)?), Some(launch.logs.plan()?));
-        plan.has_sentry = sentry.can_watch();
+        plan.sentry = sentry.pid();
         let fork = || -> io::Result<_> {
             let piping = Piping::new(&order)?;
             let parents = self.home.site.parents.iter().map(|dir| dir.as_fd().try_clone_to_owned().map(Into::into));

@@ -42,33 +42,36 @@ impl Findings {
         if has_ended || self.is_of_a_kill { &self.kept } else { &self.latest }
     }
 
-    /// Finds the victim, from the censuses before and `after` its death. Says whether it is only inferred.
-    pub fn inquest(&mut self, moment: Moment, after: &Roll, limit: Option<u64>) -> bool {
+    /// Finds the victims of some new `kills`, from the censuses before and `after`. Says whether one is only inferred.
+    pub fn inquest(&mut self, moment: Moment, after: &Roll, kills: u64, limit: Option<u64>) -> bool {
         let before = &self.latest;
         let is_fresh = moment.now.as_secs_f64() - before.census.seconds <= FRESH;
         let earlier = |own_pid| before.largest.iter().find(|seen| seen.own_pid == own_pid).copied();
         let known = before.largest.iter().map(|seen| seen.own_pid).chain(moment.main.map(Pid::as_raw_pid));
         let dying = after.killed.or(before.killed.filter(|_| is_fresh && !self.is_of_a_kill));
-        let dying = dying.or_else(|| known.filter_map(look_up).find(|seen| seen.is_killed));
+        let mut killed = known.filter_map(look_up).filter(|seen| seen.is_killed);
+        let dying = dying.or_else(|| killed.next());
+        let mark = |mut victim: Seen| {
+            let seen = earlier(victim.own_pid).and_then(|seen| seen.process.memory_bytes);
+            victim.process =
+                Process { memory_bytes: victim.process.memory_bytes.max(seen), victim: true, ..victim.process };
+            victim
+        };
         // The kernel takes the largest. Small processes come and go, and their absence says nothing.
         let most = before.largest.first().and_then(|seen| seen.process.memory_bytes).unwrap_or(0);
         let tells = is_fresh && limit.is_some_and(|limit| before.census.memory_bytes >= limit / 3);
         let large = before.largest.iter().filter(|seen| tells && seen.process.memory_bytes >= Some(most / 2));
         let is_gone = |seen: &Seen| look_up(seen.own_pid).is_none_or(|now| now.process.memory_bytes.is_none());
-        let victim = dying.or_else(|| large.copied().find(is_gone)).map(|mut victim| {
-            let seen = earlier(victim.own_pid).and_then(|seen| seen.process.memory_bytes);
-            victim.process =
-                Process { memory_bytes: victim.process.memory_bytes.max(seen), victim: true, ..victim.process };
-            victim
-        });
+        let victim = dying.or_else(|| large.copied().find(is_gone)).map(mark);
 
         // The later census is the better one, unless more than the victim have gone.
         let bytes = |seen: Option<Seen>| seen.and_then(|seen| seen.process.memory_bytes).unwrap_or(0);
         let counted = victim.and_then(|victim| after.largest.iter().find(|it| it.own_pid == victim.own_pid).copied());
         let lacking = bytes(victim).saturating_sub(bytes(counted));
         let is_whole = after.census.count > 0 && after.census.memory_bytes + lacking >= before.census.memory_bytes;
-        self.kept.clone_from(if is_whole || !is_fresh { after } else { before });
-        if let Some(victim) = victim.filter(|_| is_whole || !is_fresh) {
+        let is_telling = is_fresh && before.census.memory_bytes >= limit.unwrap_or(0) / 8;
+        self.kept.clone_from(if is_whole || !is_telling { after } else { before });
+        if let Some(victim) = victim.filter(|_| is_whole || !is_telling) {
             let (census, uncounted) = (&mut self.kept.census, u32::from(!victim.is_in(after)));
             (census.count, census.memory_bytes) = (census.count + uncounted, census.memory_bytes + lacking);
             if census.namesakes.name == victim.process.name {
@@ -76,7 +79,8 @@ impl Findings {
                 census.namesakes.memory_bytes += lacking;
             }
         }
-        victim.into_iter().for_each(|victim| self.kept.insert(victim));
+        let more = killed.filter(|seen| dying.is_some_and(|first| first.own_pid != seen.own_pid));
+        more.take(kills.saturating_sub(1) as usize).map(mark).chain(victim).for_each(|victim| self.kept.insert(victim));
         self.is_of_a_kill = true;
         victim.is_some() && dying.is_none()
     }

@@ -1,0 +1,98 @@
+//! Recordings in the queue.
+
+use std::time::{Duration, Instant};
+
+use jobcell_core::{Outcome, explain::Cause};
+use jobcell_tests::{Process, Test, tests, wait_for, wait_until, write};
+
+use crate::{
+    assert_says, blames,
+    common::{Agent, STATE, WAITER, ends, jobcell, kill_all, names as files, ok, wait_for_processes},
+    explain, leaking_script, names,
+};
+
+pub const TESTS: &[Test] = tests![
+    a_keeper_dozes_until_the_memory_changes,
+    a_spike_in_a_doze_is_a_spike: Native,
+    a_recording_outlives_the_agent: Native,
+    a_job_is_explained_in_every_state: Native,
+];
+
+/// Submits a job that runs `command` once a line is written to `gate`, and returns its keeper when that dozes.
+fn dozing(command: &str) -> Process {
+    jobcell_tests::sh("mkfifo gate").run().status(0);
+    ok(format_args!("submit --memory 48M sh -c 'read _ <gate; exec {command}'"));
+    let keeper = wait_for("the keeper", || Process::named("jobcell-keeper").pop());
+    let mut last = (wakings(keeper), Instant::now());
+    wait_until("a doze", || {
+        if wakings(keeper) != last.0 {
+            last = (wakings(keeper), Instant::now());
+        }
+        last.1.elapsed() > Duration::from_secs(3)
+    });
+    keeper
+}
+
+fn wakings(keeper: Process) -> String {
+    keeper.status("voluntary_ctxt_switches")
+}
+
+fn a_keeper_dozes_until_the_memory_changes() {
+    let agent = Agent::start("");
+    let keeper = dozing("misbehave hold 16 600000 >/dev/null");
+    agent.crash();
+    let before = wakings(keeper);
+    write("gate", "\n");
+    // A doze is longer than this wait.
+    wait_until("the keeper to wake", || wakings(keeper) != before);
+    let _agent = Agent::start("");
+    kill_all();
+}
+
+fn a_spike_in_a_doze_is_a_spike() {
+    let _agent = Agent::start("");
+    dozing("misbehave alloc 200");
+    write("gate", "\n");
+    ends(1, Outcome::OutOfMemory, 137);
+    assert_eq!(names(&blames(1, Cause::Spike))[0], "misbehave*");
+}
+
+fn a_recording_outlives_the_agent() {
+    let agent = Agent::start("");
+    ok(format_args!("submit --memory 64M {}", leaking_script()));
+    wait_for_processes("python3", 1);
+    agent.crash();
+    wait_for_processes("jobcell-keeper", 0);
+    for _ in 0..2 {
+        let agent = Agent::start("");
+        assert_eq!(names(&blames(1, Cause::Leak)), ["python3*"]);
+        agent.crash();
+    }
+    let _agent = Agent::start("");
+    for command in ["ps --all --json", "show --json 1", "events --json"] {
+        assert!(!ok(command).contains("samples"), "{command} has the recording");
+    }
+    assert_eq!(files(format_args!("{STATE}/jobs/1")), ["0.1.recording"]);
+    ok("rm 1");
+    assert!(files(format_args!("{STATE}/jobs")).is_empty());
+}
+
+fn a_job_is_explained_in_every_state() {
+    let _agent = Agent::start("");
+    for (id, options) in [(1, ""), (2, "--scratch"), (3, "--restart always")] {
+        ok(format_args!("submit --hold --memory 32M {options} {WAITER}"));
+        assert_eq!(explain(id).summary, "held");
+        ok(format_args!("release {id}"));
+        let running = wait_for("its process", || Some(explain(id)).filter(|it| names(it) == ["misbehave"]));
+        assert_eq!(running.processes[0].pid.map(Process::new).unwrap().name(), "misbehave");
+        assert_eq!(running.recording.as_ref().unwrap().limits.memory_bytes, Some(32 << 20));
+        assert_says(&running, "shows no trouble");
+        ok(format_args!("kill {id}"));
+        assert_eq!(ends(id, Outcome::Canceled, 143).message, explain(id).summary);
+    }
+    ok("submit --hold --array 1-2 true");
+    jobcell("explain 4").refused("name one, as in 4:1");
+    jobcell("explain --attempt 2 1").refused("has no attempt 2");
+    jobcell("explain absent.json").refused("no job absent.json, nor a report");
+    jobcell("explain 9").refused("there is no job 9");
+}
