@@ -114,13 +114,14 @@ fn a_hangup_ends_the_job() {
     assert_eq!((report().outcome, report().exit_status), (Outcome::Canceled, 129));
 }
 
+/// The shell's child waits in a redirection, since in a subshell bash itself can lose a key just before `exec`.
 fn ctrl_c_during_the_launch_is_not_lost() {
     let mut terminal = Terminal::open();
     let launch = time(|| drop(sh("mkfifo go; exec jobcell run true").run()));
     for round in 0..repeats(80) {
         let output = ["", ">/dev/null"][round % 2];
-        terminal.press(&format!("(read line <go; exec jobcell run sleep 600 {output})\n"));
-        write("go", "\n");
+        terminal.press(&format!("jobcell run sleep 600 3<go {output}\n"));
+        write("go", "");
         jitter(round, launch);
         terminal.press(CTRL_C).expect_status(130);
     }
