@@ -46,7 +46,9 @@ pub struct Evidence<'a> {
     pub cause: Option<Cause>,
     /// From counters that were read after the last exit.
     pub oom: Oom,
-    /// Likewise.
+    /// Whether those could be read.
+    pub is_oom_known: bool,
+    /// From counters too.
     pub usage: Usage,
     /// Processes that outlived the main one and had to be stopped.
     pub stragglers: u32,
@@ -66,6 +68,7 @@ impl Evidence<'_> {
             (_, Some(Cause::CpuTime), _) => (Outcome::CpuTimeExceeded, ENDED_AT_LIMIT),
             (_, Some(Cause::Cancel(signal)), _) => (Outcome::Canceled, signal.exit_status()),
             _ if out_of_memory => (Outcome::OutOfMemory, Signal::KILL.exit_status()),
+            _ if !self.is_oom_known => (Outcome::Lost, OWN_FAILURE),
             (.., Some(Ending::Code(code))) => (Outcome::Exited, code),
             (.., Some(Ending::Signal(signal))) => (Outcome::Signaled, signal.exit_status()),
             (.., None) => (Outcome::Lost, OWN_FAILURE),
@@ -112,6 +115,7 @@ impl Evidence<'_> {
                 write!(f, "CPU time exceeded: the job used up its {}", self.spec.cpu_time.unwrap_or_default())
             }
             (Some(Cause::Cancel(signal)), _) => write!(f, "canceled with {signal}"),
+            _ if !self.is_oom_known => f.write_str("lost: the kernel's count of OOM kills could not be read"),
             (_, Some(Ending::Code(code))) => write!(f, "exited with code {code}"),
             (_, Some(Ending::Signal(signal))) => write!(f, "killed by {signal}"),
             (_, None) => f.write_str("lost: the main process's ending was not seen"),

@@ -87,8 +87,8 @@ pub(crate) struct Keeper {
     pub socket: OwnedFd,
     pub report: Option<Report>,
     pub has_namespaces: bool,
-    /// The error with which the keeper has failed to write the report's file.
-    pub unsaved: Option<i32>,
+    /// Whether the keeper has failed to write the report's file.
+    pub unsaved: bool,
     grounds: Grounds,
     lodger: Option<lodge::Lodger>,
 }
@@ -133,7 +133,7 @@ enum Setback {
 impl Keeper {
     pub fn new(process: Process, socket: OwnedFd, grounds: Grounds, lodger: Option<lodge::Lodger>) -> Self {
         let has_namespaces = matches!(&process, Process::Keeper(keeper) if keeper.namespaces);
-        Self { process: Some(process), socket, report: None, has_namespaces, unsaved: None, grounds, lodger }
+        Self { process: Some(process), socket, report: None, has_namespaces, unsaved: false, grounds, lodger }
     }
 
     /// Starts a job with as much confinement as the host gives, and at least the limits that it asks for.
@@ -208,9 +208,7 @@ impl Keeper {
         match Reply::receive(&self.socket, flags) {
             Ok(Reply::Ended(report)) => self.settle(Some(report)),
             Ok(reply) => {
-                if let Reply::Unsaved(errno) = reply {
-                    self.unsaved = Some(errno);
-                }
+                self.unsaved |= matches!(reply, Reply::Unsaved(_));
                 return Some(reply);
             }
             Err(Errno::AGAIN) => {}

@@ -26,6 +26,7 @@ mod error;
 mod failure;
 mod job;
 mod keeper;
+mod patience;
 mod plan;
 pub mod pool;
 mod protocol;

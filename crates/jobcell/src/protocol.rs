@@ -21,7 +21,13 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize};
 
+<<<<<<< HEAD
 /// The size of the largest reply of a keeper, apart from one with a recording.
+=======
+use crate::patience::persist;
+
+/// The size of the largest reply of a keeper.
+>>>>>>> fdc9c53 (Fail and kill at each system call in tests; never take an unread OOM count for zero, or lose a report to a passing shortage)
 pub const PACKET: usize = 8000;
 /// More than a reply with a recording takes.
 pub const LONG_PACKET: usize = 64 << 10;
@@ -138,7 +144,7 @@ impl<R: Serialize, T: Serialize, F: Serialize> Reply<R, T, F> {
     pub fn send(&self, socket: impl AsFd) {
         let mut packet = ArrayVec::<u8, PACKET>::new();
         if serde_json::to_writer(&mut packet, self).is_ok() {
-            let _ = rustix::net::send(socket, &packet, SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
+            send_packet(socket, &packet);
         }
     }
 
@@ -165,10 +171,24 @@ fn send_packet(socket: impl AsFd, packet: &[u8]) -> bool {
     rustix::net::send(socket, packet, SendFlags::NOSIGNAL | SendFlags::DONTWAIT).is_ok()
 }
 
+/// A shortage of memory in the kernel must not cost a report.
+fn send_packet(socket: impl AsFd, packet: &[u8]) {
+    let attempt = || rustix::net::send(&socket, packet, SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
+    persist(|| !matches!(attempt(), Err(Errno::NOMEM | Errno::NOBUFS)));
+}
+
 impl Reply {
     /// Sends one that may be too long for a keeper, as the report of a group is.
     pub fn send_any(&self, socket: impl AsFd) {
+<<<<<<< HEAD
         send_packet(socket, &serde_json::to_vec(self).unwrap_or_default());
+=======
+        let packet = serde_json::to_vec(self).unwrap_or_default();
+        if packet.len() > PACKET {
+            <Reply>::Long(packet.len()).send(&socket);
+        }
+        send_packet(socket, &packet);
+>>>>>>> fdc9c53 (Fail and kill at each system call in tests; never take an unread OOM count for zero, or lose a report to a passing shortage)
     }
 
     #[cold]

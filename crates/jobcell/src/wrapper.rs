@@ -10,7 +10,7 @@ use jobcell_sys::signals::{self, Arrival, Inbox, Set};
 use rustix::{
     event::{PollFd, PollFlags, poll},
     fs::{Mode, OFlags},
-    io::{Errno, FdFlags},
+    io::FdFlags,
     net::RecvFlags,
     stdio,
 };
@@ -115,7 +115,7 @@ fn stand_in(spec: &JobSpec, destination: Option<&mut Destination>, launched: imp
         && std::iter::from_fn(|| inbox.take()).any(|it| it.signal == Signal::INT.number() && it.from_kernel);
     drop(terminal);
     let report = keeper.wait();
-    let unsaved = destination.and_then(|it| it.complete(&report, keeper.unsaved.map(Errno::from_raw_os_error)).err());
+    let unsaved = destination.and_then(|it| it.complete(&report, keeper.unsaved).err());
     Ok(Wrapped { report, unsaved, interrupted })
 }
 

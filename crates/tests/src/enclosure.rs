@@ -22,7 +22,7 @@ use rustix::{
 
 use crate::{
     Cgroup, Hierarchy, Process,
-    needs::{EMULATED, is_emulated, under_systemd},
+    needs::{EMULATED, THOROUGH, is_emulated, is_thorough, under_systemd},
 };
 
 pub(crate) const INIT: &str = "--as-init";
@@ -73,6 +73,7 @@ pub(crate) fn run(name: &str) -> Result<(), String> {
         format!("{PRODUCT}:{HELPERS}:/usr/bin:/bin:/usr/sbin:/sbin:{}", env::var("PATH").unwrap_or_default()),
     );
     init.env("HOME", dir.path()).env("TMPDIR", dir.path()).envs(is_emulated().then_some((EMULATED, "1")));
+    init.envs(is_thorough().then_some((THOROUGH, "1")));
 
     // A thread's children all go to the PID namespace that it made, so each test takes a thread.
     let status = thread::scope(|scope| scope.spawn(|| supervise(init, cgroup.as_ref())).join()).expect("a result");
@@ -90,7 +91,8 @@ fn supervise(mut init: Command, cgroup: Option<&Cgroup>) -> Result<(), String> {
     }
     let mut init = init.spawn().expect("cannot start the test");
     let pidfd = process::pidfd_open(Pid::from_child(&init), PidfdFlags::empty()).expect("a pidfd");
-    let in_time = poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], Some(&TIME_LIMIT)).expect("poll") > 0;
+    let limit = (!is_thorough()).then_some(&TIME_LIMIT);
+    let in_time = poll(&mut [PollFd::new(&pidfd, PollFlags::IN)], limit).expect("poll") > 0;
     let hung = (!in_time).then(|| Process::new(init.id()).family());
     let hung = hung.map(|all| all.iter().map(|process| format!("\n  {process}")).collect::<String>());
     init.kill().expect("cannot end the test");

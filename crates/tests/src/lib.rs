@@ -41,7 +41,7 @@ pub use cgroup::{Cgroup, Hierarchy, is_v2, job_cgroups};
 pub use enclosure::{binary, scratch};
 pub use leaks::{descriptors, wait_until_clean};
 pub use mute::MuteFileSystem;
-pub use needs::{Need, repeats};
+pub use needs::{Need, is_thorough, repeats};
 pub use process::Process;
 pub use rustix::process::Signal;
 pub use shell::{AS_USER, Ended, Running, Script, USER, job, sh};

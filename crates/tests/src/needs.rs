@@ -9,6 +9,9 @@ use crate::{Hierarchy, enclosure::SCRATCH, is_v2, read};
 /// Tells the enclosure, which hides `/run/vm`, that it is in `tools/vm`.
 pub(crate) const EMULATED: &str = "JOBCELL_TEST_EMULATED";
 
+/// Asks for every case of the tests that otherwise take a sample, and lifts their time limit.
+pub(crate) const THOROUGH: &str = "JOBCELL_TEST_THOROUGH";
+
 /// What every test needs.
 pub(crate) const ALWAYS: [Need; 4] =
     [Need::Root, Need::Controller("memory"), Need::Controller("cpu"), Need::Controller("pids")];
@@ -98,4 +101,9 @@ pub(crate) fn under_systemd() -> bool {
 /// How often to repeat a scenario: `native` times, or a twentieth of that under emulation, which is as much slower.
 pub fn repeats(native: usize) -> usize {
     if is_emulated() { (native / 20).max(2).min(native) } else { native }
+}
+
+/// Whether to try every case, however long it takes, and not just a sample.
+pub fn is_thorough() -> bool {
+    env::var_os(THOROUGH).is_some()
 }

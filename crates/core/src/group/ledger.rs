@@ -87,6 +87,7 @@ impl<'a> Ledger<'a> {
                     ending: None,
                     cause: Some(cause),
                     oom: self.oom,
+                    is_oom_known: true,
                     usage: Usage::default(),
                     stragglers: self.cleanup.stragglers,
                     left: None,

@@ -24,6 +24,7 @@ fn evidence(spec: &JobSpec, ending: Option<Ending>, cause: Option<Cause>, kills:
         ending,
         cause,
         oom,
+        is_oom_known: true,
         usage,
         stragglers: 0,
         left: None,
@@ -69,6 +70,16 @@ fn each_ending_has_its_outcome_status_and_message() {
         let report = report(evidence(&spec(on_oom), ending, cause, kills));
         assert_eq!((report.outcome, report.exit_status, report.message), (outcome, status, message));
     }
+}
+
+#[test]
+fn an_exit_is_not_vouched_for_without_the_count_of_kills() {
+    let spec = spec(OnOom::Kill);
+    let blind = |cause| report(Evidence { is_oom_known: false, ..evidence(&spec, Some(Ending::Code(0)), cause, 0) });
+    let Report { outcome, exit_code, exit_status, message, .. } = blind(None);
+    assert_eq!((outcome, exit_code, exit_status), (Outcome::Lost, Some(0), 125));
+    assert_eq!(message, "lost: the kernel's count of OOM kills could not be read");
+    assert_eq!(blind(Some(Cause::Timeout)).outcome, Outcome::TimedOut);
 }
 
 #[test]

@@ -21,7 +21,10 @@ use super::{
     dir::{fields, number, reread},
     tree,
 };
-use crate::failure::{Failure, Step, at};
+use crate::{
+    failure::{Failure, Step, at},
+    patience::persist,
+};
 
 /// Watches one job. What it has once seen, it keeps.
 #[derive(Debug, Default)]
@@ -30,6 +33,8 @@ pub struct OomWatch {
     seen: Oom,
     /// When the count was last seen to rise.
     last_kill: Option<Duration>,
+    /// Whether the count of kills could not be read the last time.
+    is_blind: bool,
 }
 
 #[derive(Debug, Default)]
@@ -78,8 +83,8 @@ impl Events {
     }
 }
 
-fn kills_in(file: impl AsFd) -> u64 {
-    reread(file, |text| fields(text, ["oom_kill"])[0]).ok().flatten().unwrap_or(0)
+fn kills_in(file: impl AsFd) -> Option<u64> {
+    reread(file, |text| fields(text, ["oom_kill"])[0].unwrap_or(0)).ok()
 }
 
 impl OomWatch {
@@ -95,7 +100,8 @@ impl OomWatch {
             }
             None => {
                 let counter = shared.and_then(|path| rustix::fs::open(path, OFlags::CLOEXEC, 0.into()).ok());
-                counter.map_or(Source::None, |counter| Source::Shared { before: kills_in(&counter), counter })
+                let shared = |counter| Some(Source::Shared { before: kills_in(&counter)?, counter });
+                counter.and_then(shared).unwrap_or_default()
             }
         };
         Ok(Self { source, ..Self::default() })
@@ -144,12 +150,33 @@ impl OomWatch {
         }
     }
 
+    /// Whether a kill may have been missed.
+    pub fn is_blind(&self) -> bool {
+        self.is_blind && self.seen.kills == 0
+    }
+
     /// Reads the counters. `goes_on` says that this is not the last time.
     pub fn read(&mut self, cell: &Cell, goes_on: bool) -> Oom {
-        let (kills, limit) = match (&mut self.source, cell.group(Roles::MEMORY)) {
+        let mut counted = None;
+        persist(|| {
+            counted = self.count(cell, goes_on);
+            goes_on || counted.is_some()
+        });
+        self.is_blind = counted.is_none();
+        // Later events may be a neighbour's, so whose limit it was is only revised with a new kill.
+        if let Some((kills, limit)) = counted.filter(|(kills, _)| *kills > self.seen.kills) {
+            let limit = if self.seen.limit == Some(OomLimit::Job) { OomLimit::Job } else { limit };
+            (self.seen, self.last_kill) = (Oom { kills, limit: Some(limit) }, Some(jobcell_sys::now()));
+        }
+        self.seen
+    }
+
+    /// The kills so far and whose limit caused them, unless they cannot be read.
+    fn count(&mut self, cell: &Cell, goes_on: bool) -> Option<(u64, OomLimit)> {
+        Some(match (&mut self.source, cell.group(Roles::MEMORY)) {
             (Source::V1 { control, own, parent, host_kills }, Some(group)) => {
                 // The kernel announces an OOM before it kills, and to the parent before the job.
-                let direct = kills_in(&*control);
+                let direct = kills_in(&*control)?;
                 let events = own.as_mut().map(Events::count);
                 let above = parent.as_mut().filter(|_| events > Some(0)).map(Events::count);
                 let limit = match (events, above) {
@@ -175,30 +202,24 @@ impl OomWatch {
                 (direct.max(kills).max((vanished && kills_on_host() > *host_kills).into()), limit)
             }
             (Source::V2 { events, above, .. }, Some(group)) => {
-                let counts = reread(&*events, |text| fields(text, ["oom", "oom_kill"])).unwrap_or_default();
+                let counts = reread(&*events, |text| fields(text, ["oom", "oom_kill"])).ok()?;
                 let [ooms, kills] = counts.map(Option::unwrap_or_default);
                 // With the mount option `memory_localevents`, the job's cgroup does not count for its leaf.
                 let leaf = group.place.pin.then(|| group.dir.fields("job/memory.events", ["oom_kill"])[0]).flatten();
                 match kills.max(leaf.unwrap_or(0)) {
                     0 => (0, OomLimit::Unknown),
-                    kills => blame_v2(group, ooms, kills, *above),
+                    kills => blame_v2(group, ooms, kills, *above).or((!goes_on).then_some((kills, OomLimit::Unknown)))?,
                 }
             }
             (Source::Shared { counter, before }, _) => {
-                let now = kills_in(&*counter);
+                let now = kills_in(&*counter).unwrap_or(*before);
                 if now > std::mem::replace(before, now) {
                     self.last_kill = Some(jobcell_sys::now());
                 }
                 (0, OomLimit::Unknown)
             }
             _ => (0, OomLimit::Unknown),
-        };
-        // Later events may be a neighbour's, so whose limit it was is only revised with a new kill.
-        if kills > self.seen.kills {
-            let limit = if self.seen.limit == Some(OomLimit::Job) { OomLimit::Job } else { limit };
-            (self.seen, self.last_kill) = (Oom { kills, limit: Some(limit) }, Some(jobcell_sys::now()));
-        }
-        self.seen
+        })
     }
 
     /// Whether the main process, which has just died of a SIGKILL that was not ours, was the OOM killer's victim: whether
@@ -228,18 +249,19 @@ fn kills_by_host(top: &Dir, depth: u32) -> u64 {
 }
 
 /// How many of the `kills` in and below a v2 cgroup count, and whose limit caused them.
-fn blame_v2(group: &Group, ooms: u64, kills: u64, above_before: u64) -> (u64, OomLimit) {
-    let local = |file| group.dir.fields(file, ["oom", "oom_kill"]).map(Option::unwrap_or_default);
-    let ([own_ooms, own_kills], [_, leaf_kills]) = (local("memory.events.local"), local("job/memory.events.local"));
+fn blame_v2(group: &Group, ooms: u64, kills: u64, above_before: u64) -> Option<(u64, OomLimit)> {
+    let local = |file| group.dir.fields(file, ["oom", "oom_kill"]);
+    let [Some(own_ooms), Some(own_kills)] = local("memory.events.local") else { return None };
+    let leaf_kills = local("job/memory.events.local")[1].unwrap_or(0);
     let (above, sees_all) = ooms_above(group);
-    if own_ooms > 0 {
+    Some(if own_ooms > 0 {
         (kills, OomLimit::Job)
     } else if above > above_before && (ooms == 0 || own_kills + leaf_kills > 0) {
         (kills, OomLimit::Ancestor)
     } else {
         let kills = if ooms > 0 { own_kills + leaf_kills } else { kills };
         (kills, if sees_all { OomLimit::Host } else { OomLimit::Unknown })
-    }
+    })
 }
 
 /// The OOMs at the limits of a v2 cgroup's ancestors, and whether all of those are visible.

@@ -10,11 +10,10 @@ use std::{
         OnceLock,
         atomic::{AtomicI32, AtomicU32, Ordering::SeqCst},
     },
-    time::Duration,
 };
 
 use arrayvec::ArrayVec;
-use jobcell_core::{Signal, lifecycle::back_off};
+use jobcell_core::Signal;
 use jobcell_sys::{Child, Mapping, Strings, signals};
 use rustix::{
     io::Errno,
@@ -29,6 +28,7 @@ use super::{
 use crate::{
     cgroup::{Dir, Parents, enter},
     failure::{Failure, Step, at},
+    patience::persist,
     plan::Plan,
 };
 
@@ -139,12 +139,7 @@ impl Launcher<'_> {
 
     /// Waits until the process exists or never will. That takes a millisecond; after a second we give up.
     pub fn await_birth(&self) {
-        let mut waited = Duration::ZERO;
-        while self.pid().is_none() && self.failure().is_none() && !self.gone[0] && waited < Duration::from_secs(1) {
-            let pause = back_off(Duration::ZERO, waited);
-            let _ = pause.try_into().map(|pause| rustix::thread::nanosleep(&pause));
-            waited += pause;
-        }
+        persist(|| self.pid().is_some() || self.failure().is_some() || self.gone[0]);
     }
 
     pub fn failure(&self) -> Option<Failure> {

@@ -103,6 +103,10 @@ impl Meter {
         true
     }
 
+    pub fn may_have_missed_an_oom(&self) -> bool {
+        self.oom.is_blind()
+    }
+
     pub fn is_closed(&self) -> bool {
         self.totals.is_some()
     }

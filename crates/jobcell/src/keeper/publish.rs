@@ -81,6 +81,7 @@ impl Keeper<'_> {
             ending: self.ending,
             cause: self.life.cause().or(self.meter.main_was_victim.then_some(Cause::Oom)),
             oom,
+            is_oom_known: !self.meter.may_have_missed_an_oom(),
             usage: if self.failure.is_some() { Default::default() } else { usage },
             stragglers: self.stragglers,
             left: left.as_deref(),

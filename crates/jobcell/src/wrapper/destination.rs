@@ -71,13 +71,15 @@ impl Destination {
         }
     }
 
-    /// Writes the report where the keeper has not. `unsaved` is what it has failed with.
-    pub fn complete(&mut self, report: &Report, unsaved: Option<Errno>) -> Result<(), Error> {
+    /// Writes the report where the keeper has not.
+    pub fn complete(&mut self, report: &Report, is_unsaved: bool) -> Result<(), Error> {
         let json = || serde_json::to_vec(report).unwrap_or_default();
         match &mut self.kind {
             Kind::Stream(file) => file.write_all(&[json(), b"\n".into()].concat()),
-            Kind::Replaced(record) if report.outcome == Outcome::Lost => record.publish(&json()).map_err(Into::into),
-            Kind::Replaced(_) => unsaved.map_or(Ok(()), |errno| Err(errno.into())),
+            Kind::Replaced(record) if is_unsaved || report.outcome == Outcome::Lost => {
+                record.publish(&json()).map_err(Into::into)
+            }
+            Kind::Replaced(_) => Ok(()),
         }
         .map_err(Error::io(format_args!("write the report to {}", self.name)))
     }

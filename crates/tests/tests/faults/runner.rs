@@ -1,0 +1,80 @@
+//! `jobcell run`, with its keeper and its steward.
+
+use std::fs;
+
+use jobcell_core::{Outcome, Report};
+use jobcell_tests::{Test, job_cgroups, sh, tests, wait_until};
+
+use crate::{
+    agent::cli,
+    jobs::{EXITS, HANGS, HIDES_AN_OOM, Job, no_cgroup_is_left, ran_at_most_once_within_its_limits, starts},
+    sweep::{ALL, ERRORS, Finding, Sabotage, check, sweep},
+};
+
+pub const TESTS: &[Test] = tests![
+    inputs_and_outputs_are_whole_or_absent: Native,
+    an_exit_stays_an_exit,
+    an_oom_is_never_hidden,
+    a_timeout_ends_every_process: Native,
+    a_timeout_ends_every_process_without_namespaces: Native,
+];
+
+/// The status of a program that has run out of memory, could not be loaded, or was killed.
+const DEATHS: [i32; 4] = [127, 134, 137, 139];
+
+/// Gives the report, if there is one.
+fn run(job: &Job, more: &str, sabotage: &Sabotage) -> Result<Option<Report>, String> {
+    let _ = fs::remove_file("report");
+    let ended = cli(format!("{} jobcell run --report report {more} {}", sabotage.words(), job.prepare())).run();
+    assert!(sabotage.has_ended(), "it hangs after {} in {:?}: {ended}", sabotage.fault, sabotage.spoilt());
+    let was_tidy = no_cgroup_is_left();
+    wait_until("the next run to sweep up", || job_cgroups().is_empty() || sh("jobcell run true").run().code() < 0);
+    was_tidy.or_else(|left| check(sabotage.fault == "CRASH" || sabotage.kills() && sabotage.process == 1, left))?;
+    ran_at_most_once_within_its_limits()?;
+
+    let has_died = sabotage.kills() || DEATHS.contains(&ended.code()) && ended.code() != i32::from(job.status);
+    let Ok(json) = fs::read("report") else {
+        let is_told = ended.stderr.contains("cannot write the report") || ended.code() == 125 && starts() == 0;
+        return check(has_died || is_told, &ended).map(|()| None);
+    };
+    let report: Report = serde_json::from_slice(&json).map_err(|error| format!("{error}: {ended}"))?;
+    let excused: &[_] = if has_died { &[Outcome::Lost, Outcome::Canceled, Outcome::Signaled] } else { &[] };
+    job.judge(&report, excused)?;
+    check(has_died || ended.code() == i32::from(report.exit_status), &ended).map(|()| Some(report))
+}
+
+fn plainly(job: &Job, more: &str) -> impl Fn(&Sabotage) -> Finding {
+    move |sabotage| run(job, more, sabotage).map(drop)
+}
+
+fn an_exit_stays_an_exit() {
+    sweep(ALL, 150, plainly(&EXITS, ""));
+}
+
+fn an_oom_is_never_hidden() {
+    sweep(ERRORS, 100, plainly(&HIDES_AN_OOM, ""));
+}
+
+fn a_timeout_ends_every_process() {
+    sweep(ALL, 40, plainly(&HANGS, ""));
+}
+
+fn a_timeout_ends_every_process_without_namespaces() {
+    sweep(ERRORS, 40, plainly(&HANGS, "--no-namespaces"));
+}
+
+fn inputs_and_outputs_are_whole_or_absent() {
+    let job = Job { options: "--fetch in.tar --output in:out", script: "exit 0", outcome: Outcome::Exited, status: 0 };
+    sh("mkdir in; seq 1000 | tee in/a >in/b; tar -cf in.tar in").run().status(0);
+    sweep(ALL, 40, |sabotage| {
+        let report = run(&job, "", sabotage);
+        let delivered = fs::exists("out").unwrap();
+        let whole = cli("diff -r in out; same=$?; rm -rf out; exit $same").run().code() == 0;
+        let list = "jobcell run --scratch true; rm -rf home/kept
+                    find home/scratch home/stewards -mindepth 1; find . -name '.jobcell-*' -type d";
+        let remains = cli(list).run().stdout;
+        let succeeded = report?.is_some_and(|report| report.exit_status == 0);
+        check(whole == delivered && (delivered || !succeeded), "the output is not whole")?;
+        check(remains.is_empty(), format_args!("left behind: {remains}"))
+    });
+}
