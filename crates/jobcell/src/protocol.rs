@@ -21,13 +21,9 @@ use rustix::{
 };
 use serde::{Deserialize, Serialize};
 
-<<<<<<< HEAD
-/// The size of the largest reply of a keeper, apart from one with a recording.
-=======
 use crate::patience::persist;
 
-/// The size of the largest reply of a keeper.
->>>>>>> fdc9c53 (Fail and kill at each system call in tests; never take an unread OOM count for zero, or lose a report to a passing shortage)
+/// The size of the largest reply of a keeper, apart from one with a recording.
 pub const PACKET: usize = 8000;
 /// More than a reply with a recording takes.
 pub const LONG_PACKET: usize = 64 << 10;
@@ -144,14 +140,14 @@ impl<R: Serialize, T: Serialize, F: Serialize> Reply<R, T, F> {
     pub fn send(&self, socket: impl AsFd) {
         let mut packet = ArrayVec::<u8, PACKET>::new();
         if serde_json::to_writer(&mut packet, self).is_ok() {
-            send_packet(socket, &packet);
+            send_packet(socket.as_fd(), &packet);
         }
     }
 
     /// Sends one that has a recording, and says whether it has gone. If not, a short one must follow. It allocates nothing.
     #[inline(never)]
     pub fn send_long(&self, socket: impl AsFd) -> bool {
-        with_json(self, |packet| send_packet(socket, packet)).unwrap_or(false)
+        with_json(self, |packet| send_packet(socket.as_fd(), packet)).unwrap_or(false)
     }
 }
 
@@ -164,31 +160,23 @@ pub fn with_json<T>(value: &impl Serialize, use_it: impl FnOnce(&[u8]) -> T) -> 
     Some(use_it(&memory.bytes()[..len]))
 }
 
-fn send_packet(socket: impl AsFd, packet: &[u8]) -> bool {
+fn send_packet(socket: BorrowedFd, packet: &[u8]) -> bool {
     if packet.len() > PACKET {
-        Notice::Long(packet.len()).send(&socket);
+        Notice::Long(packet.len()).send(socket);
     }
-    rustix::net::send(socket, packet, SendFlags::NOSIGNAL | SendFlags::DONTWAIT).is_ok()
-}
-
-/// A shortage of memory in the kernel must not cost a report.
-fn send_packet(socket: impl AsFd, packet: &[u8]) {
-    let attempt = || rustix::net::send(&socket, packet, SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
-    persist(|| !matches!(attempt(), Err(Errno::NOMEM | Errno::NOBUFS)));
+    // A shortage of memory in the kernel must not cost a report.
+    let mut sent = Ok(0);
+    persist(|| {
+        sent = rustix::net::send(socket, packet, SendFlags::NOSIGNAL | SendFlags::DONTWAIT);
+        !matches!(sent, Err(Errno::NOMEM | Errno::NOBUFS))
+    });
+    sent.is_ok()
 }
 
 impl Reply {
     /// Sends one that may be too long for a keeper, as the report of a group is.
     pub fn send_any(&self, socket: impl AsFd) {
-<<<<<<< HEAD
-        send_packet(socket, &serde_json::to_vec(self).unwrap_or_default());
-=======
-        let packet = serde_json::to_vec(self).unwrap_or_default();
-        if packet.len() > PACKET {
-            <Reply>::Long(packet.len()).send(&socket);
-        }
-        send_packet(socket, &packet);
->>>>>>> fdc9c53 (Fail and kill at each system call in tests; never take an unread OOM count for zero, or lose a report to a passing shortage)
+        send_packet(socket.as_fd(), &serde_json::to_vec(self).unwrap_or_default());
     }
 
     #[cold]

@@ -102,19 +102,6 @@ impl Cell<'_> {
         }
     }
 
-    /// The tightest memory limit of the cgroups above the job's that can be seen.
-    pub fn ancestors_memory_limit(&self) -> Option<u64> {
-        let group = self.group(Roles::MEMORY)?;
-        let tightest = match group.place.version {
-            Version::V1 => group.parent.fields("memory.stat", ["hierarchical_memory_limit"])[0],
-            Version::V2 => std::iter::successors(group.parent.child(c".").ok(), |dir| dir.child(c"..").ok())
-                .take(tree::DEEPEST as usize)
-                .map_while(|dir| dir.number("memory.max"))
-                .min(),
-        };
-        tightest.filter(|limit| *limit < 1 << 62)
-    }
-
     /// The time in which some process waited for a CPU, for memory and for a disk. Only v2 counts it.
     pub fn pressure(&self) -> [Option<Duration>; 3] {
         let unified = self.groups.iter().find(|group| group.place.version == Version::V2);

@@ -10,7 +10,7 @@ use jobcell_sys::{Who, consumed};
 use rustix::event::PollFlags;
 
 use crate::{
-    cgroup::{Cell, Memory, OomWatch},
+    cgroup::{Cell, Headroom, Memory, OomWatch},
     failure::Failure,
     plan::Plan,
 };
@@ -23,6 +23,7 @@ const SMALL: u64 = 2 << 20;
 #[derive(Debug, Default)]
 pub struct Meter {
     oom: OomWatch,
+    headroom: Headroom,
     muted_until: Duration,
     peak: MemoryPeak,
     /// The most that the kernel was seen to hold for the job's files and the like, which it could have dropped.
@@ -56,8 +57,16 @@ impl Meter {
         is_true
     }
 
+    /// See [`Headroom`]. The limits of a pool and of a group are around jobs alone, and not around their keepers.
+    pub fn await_room(&mut self, cell: &Cell, plan: &Plan, has_run_out: bool) {
+        if plan.logs.is_none() && plan.frame_size.memory.is_none() {
+            self.headroom.await_room(cell, has_run_out);
+        }
+    }
+
     /// The CPU time, if it has a limit, the OOM kills and the memory.
     pub fn sample(&mut self, cell: &Cell, plan: &Plan) -> (Duration, Oom, Option<Memory>) {
+        self.await_room(cell, plan, false);
         let memory = cell.memory();
         memory.iter().for_each(|memory| self.peak.observe(memory.sample()));
         self.kernel_cache = self.kernel_cache.max(cell.kernel_cache(memory.as_ref()));

@@ -36,7 +36,9 @@ impl Keeper<'_> {
 
     /// Answers the alarm for memory. On v2 it also sounds when the job is at its limit, the last chance for evidence.
     pub(super) fn heed_alarm(&mut self) {
-        if self.meter.acknowledge(self.now()) {
+        let has_run_out = self.meter.acknowledge(self.now());
+        self.meter.await_room(&self.cell, self.plan, has_run_out);
+        if has_run_out {
             self.recorder.alert();
             self.feed(Event::OomHint);
         } else if self.recorder.has_news(&self.cell) {

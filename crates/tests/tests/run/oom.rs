@@ -14,6 +14,7 @@ pub const TESTS: &[Test] = tests![
     on_oom_continue_counts_the_kills,
     on_oom_continue_still_tells_of_the_main_process,
     an_ancestors_limit_is_named,
+    the_keeper_outlives_an_oom_at_a_limit_that_it_shares,
     a_job_is_not_blamed_for_its_neighbour,
     the_job_dies_while_its_runner_and_keeper_are_stopped,
     a_job_does_not_inherit_immunity: SysResource,
@@ -78,6 +79,14 @@ fn an_ancestors_limit_is_named() {
         let caller = parent.child("caller");
         let ended = job(format!("{limit} {HOG}")).under(&caller).run();
         out_of_memory(ended.says("not at its own"), OomLimit::Ancestor);
+    }
+}
+
+/// A keeper that asks the kernel for memory while the victim is dying becomes the next one.
+fn the_keeper_outlives_an_oom_at_a_limit_that_it_shares() {
+    let parent = Cgroup::new("parent").with_memory(48 * MIB);
+    for _ in 0..repeats(40) {
+        out_of_memory(&job(HOG).under(&parent.child("caller")).run(), OomLimit::Ancestor);
     }
 }
 
