@@ -208,7 +208,9 @@ impl OomWatch {
                 let leaf = group.place.pin.then(|| group.dir.fields("job/memory.events", ["oom_kill"])[0]).flatten();
                 match kills.max(leaf.unwrap_or(0)) {
                     0 => (0, OomLimit::Unknown),
-                    kills => blame_v2(group, ooms, kills, *above).or((!goes_on).then_some((kills, OomLimit::Unknown)))?,
+                    kills => {
+                        blame_v2(group, ooms, kills, *above).or((!goes_on).then_some((kills, OomLimit::Unknown)))?
+                    }
                 }
             }
             (Source::Shared { counter, before }, _) => {

@@ -34,6 +34,10 @@ fn insist(arguments: &str) -> Result<String, String> {
 }
 
 fn report(id: &str) -> Result<Report, String> {
+    // SQLite takes EIO for damage, after which queued jobs wait to be released.
+    if read("sabotage.log").contains("store.db") {
+        jobcell(format_args!("release {id}"));
+    }
     let mut job: Value = serde_json::from_str(&insist(&format!("wait --json {id}"))?).map_err(|it| it.to_string())?;
     serde_json::from_value(job["report"].take()).map_err(|error| error.to_string())
 }
@@ -49,7 +53,8 @@ fn finish(sabotaged: Running, ids: &str) -> Finding {
     let jobs = ok("ps --all --json");
     stop(serving(), Signal::TERM);
     wait_until_clean();
-    let files = cli(format!("cd {STATE}; find . -mindepth 2 ! -name cgroups.lock")).run().output();
+    let files =
+        cli(format!("cd {STATE}; find . -mindepth 2 ! -name cgroups.lock ! -path './damaged/*'")).run().output();
     check(jobs == "[]" && files.is_empty(), format_args!("left behind: {jobs} {files}"))
 }
 
@@ -58,7 +63,7 @@ fn fresh_home() {
 }
 
 fn from_submit_to_removal() {
-    sweep(ALL, 130, |sabotage| {
+    sweep(ALL, 400, |sabotage| {
         fresh_home();
         let job = EXITS.prepare();
         let agent = start(sabotage);
@@ -79,7 +84,7 @@ fn from_submit_to_removal() {
 
 /// The agent that recovers finds a job that has ended meanwhile, one that runs, and one that waits for room.
 fn during_a_recovery() {
-    sweep(ALL, 130, |sabotage| {
+    sweep(ALL, 400, |sabotage| {
         fresh_home();
         cli("rm -f started-* ended running; mkfifo ended running").run().status(0);
         let first = Agent::start("--cpus 2");

@@ -48,11 +48,11 @@ fn plainly(job: &Job, more: &str) -> impl Fn(&Sabotage) -> Finding {
 }
 
 fn an_exit_stays_an_exit() {
-    sweep(ALL, 150, plainly(&EXITS, ""));
+    sweep(ALL, 7, plainly(&EXITS, ""));
 }
 
 fn an_oom_is_never_hidden() {
-    sweep(ERRORS, 100, plainly(&HIDES_AN_OOM, ""));
+    sweep(ERRORS, 10, plainly(&HIDES_AN_OOM, ""));
 }
 
 fn a_timeout_ends_every_process() {
@@ -66,7 +66,7 @@ fn a_timeout_ends_every_process_without_namespaces() {
 fn inputs_and_outputs_are_whole_or_absent() {
     let job = Job { options: "--fetch in.tar --output in:out", script: "exit 0", outcome: Outcome::Exited, status: 0 };
     sh("mkdir in; seq 1000 | tee in/a >in/b; tar -cf in.tar in").run().status(0);
-    sweep(ALL, 40, |sabotage| {
+    sweep(ALL, 150, |sabotage| {
         let report = run(&job, "", sabotage);
         let delivered = fs::exists("out").unwrap();
         let whole = cli("diff -r in out; same=$?; rm -rf out; exit $same").run().code() == 0;

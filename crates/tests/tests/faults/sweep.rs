@@ -1,6 +1,9 @@
 //! Going through the faults, the processes and their calls.
 
-use std::fs;
+use std::{
+    fs,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+};
 
 use jobcell_tests::{is_thorough, repeats};
 
@@ -18,6 +21,7 @@ pub fn check(holds: bool, otherwise: impl std::fmt::Display) -> Finding {
 }
 
 /// One fault at one call.
+#[derive(Hash)]
 pub struct Sabotage {
     pub fault: &'static str,
     /// The command that it is put before is process 0.
@@ -50,9 +54,9 @@ fn log() -> String {
     fs::read_to_string(LOG).unwrap_or_default()
 }
 
-/// Tries the faults at about `samples` calls, spread over all processes: at all calls if thorough, and at fewer under
-/// emulation.
-pub fn sweep(faults: &[&'static str], samples: usize, trial: impl Fn(&Sabotage) -> Finding) {
+/// Tries the faults at one call in `stride`, the same in each run: at all calls if thorough, and at fewer under emulation.
+pub fn sweep(faults: &[&'static str], stride: u64, trial: impl Fn(&Sabotage) -> Finding) {
+    let stride = if is_thorough() { 1 } else { stride * 100 / repeats(100) as u64 };
     let attempt = |sabotage: &Sabotage| {
         let _ = fs::remove_file(LOG);
         trial(sabotage)
@@ -67,11 +71,17 @@ pub fn sweep(faults: &[&'static str], samples: usize, trial: impl Fn(&Sabotage) 
         }
     }
     let (mut spoilt, mut harmful) = (0, 0);
-    for sabotage in all.iter().step_by(if is_thorough() { 1 } else { all.len().div_ceil(repeats(samples)) }) {
+    for sabotage in
+        all.iter().filter(|it| BuildHasherDefault::<DefaultHasher>::new().hash_one(it).is_multiple_of(stride))
+    {
         let (finding, Sabotage { fault, process, call }) = (attempt(sabotage), sabotage);
         spoilt += usize::from(sabotage.spoilt().is_some());
         if let Err(finding) = finding {
-            println!("{fault} {process} {call} {}: {}", sabotage.spoilt().unwrap_or_default(), finding.replace('\n', " "));
+            println!(
+                "{fault} {process} {call} {}: {}",
+                sabotage.spoilt().unwrap_or_default(),
+                finding.replace('\n', " ")
+            );
             harmful += 1;
         }
     }
