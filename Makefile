@@ -20,6 +20,7 @@ lint: setup
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	grep -rlIE --exclude-dir=.git --exclude-dir=target --exclude='*.rs' --exclude='*.md' '^#!.*\b(ba)?sh$$' . | xargs shellcheck
 	for source in tools/*.c; do $(CC) -O2 -Wall -Wextra -Werror -c -o /dev/null $$source || exit; done
+	tools/lint-page
 
 # For a part: make bench ONLY=launch
 bench: setup

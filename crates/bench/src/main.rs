@@ -8,6 +8,7 @@ mod measure;
 mod queue;
 mod sandbox;
 mod surroundings;
+mod views;
 mod watch;
 
 use std::{env, process::ExitCode, thread};
@@ -29,6 +30,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("restart", queue::restart),
     ("million", queue::a_million_jobs),
     ("output", queue::output),
+    ("views", views::at_100_000_jobs),
     ("condor-parse", condor::parsing),
     ("condor-pool", condor::beside_a_pool),
     ("fetch", surroundings::archives),

@@ -39,18 +39,18 @@ impl Agent {
     }
 
     /// `jobcell` with these words, and its output thrown away.
-    fn command(&self, words: &str) -> Command {
+    pub fn command(&self, words: &str) -> Command {
         let mut command = Command::new(product("jobcell"));
         command.args(words.split_whitespace()).env("JOBCELL_HOME", self.home.path()).stdout(Stdio::null());
         command
     }
 
-    fn run(&self, words: &str) -> Duration {
+    pub fn run(&self, words: &str) -> Duration {
         launch(&mut self.command(words))
     }
 
     /// Returns once it has answered a request.
-    fn start(&mut self) {
+    pub fn start(&mut self) {
         let mut process =
             self.command(&format!("agent {}", self.options)).stderr(Stdio::piped()).spawn().expect("jobcell");
         let mut log = BufReader::new(process.stderr.take().expect("a pipe")).lines().map_while(Result::ok);
@@ -63,13 +63,13 @@ impl Agent {
         Process::new(self.process.as_ref().expect("it runs").id())
     }
 
-    fn end(&mut self, signal: Signal) {
+    pub fn end(&mut self, signal: Signal) {
         self.process().signal(signal);
         self.process.take().expect("it runs").wait().expect("the agent's status");
     }
 
     /// Starts this many jobs that sleep, and gives the time until the last of them runs.
-    fn fill(&self, count: usize) -> Duration {
+    pub fn fill(&self, count: usize) -> Duration {
         let taken = time(|| {
             self.run(&format!("submit --id sleepers --array 1-{count} {LIMITS} --request-memory 1M sleep 600"));
             let mut inside = self.command(&format!("exec sleepers:{count} {TRUE}"));
@@ -196,7 +196,7 @@ pub fn restart() {
 }
 
 /// An agent that has this many ended jobs, each a submission of its own, and a held array of as many.
-fn agent_with(jobs: usize) -> Agent {
+pub fn agent_with(jobs: usize) -> Agent {
     let mut agent = Agent::new("");
     agent.run(&format!("submit --wait {LIMITS} {TRUE}"));
     agent.end(Signal::TERM);

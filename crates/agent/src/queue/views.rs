@@ -122,6 +122,12 @@ impl Queue {
 
     /// One step of a search, from the end of `scope`. Gives up to `room` jobs, and the first place that it has covered.
     pub fn search(&self, caller: &Caller, search: &Search, mut scope: Scope, room: usize) -> Result<(Vec<Job>, Place)> {
+        if search.stage == Some(Stage::Running) {
+            let last =
+                self.running.keys().map(|key| key.place).filter(|place| (scope.from..=scope.to).contains(place)).max();
+            let Some(last) = last else { return Ok((Vec::new(), scope.from)) };
+            scope.to = last;
+        }
         let word = search.text.split(|c: char| !c.is_ascii_alphanumeric()).max_by_key(|word| word.len());
         if let Some(word) = word.filter(|word| !word.is_empty()) {
             let to = scope.to.0.min(self.store.last_batch()?);

@@ -85,7 +85,8 @@ pub fn run(mut client: Client, options: &Web) -> Result<u8> {
     client.get(&GetStatus {})?;
 
     let url = format!("http://{}/", listener.local_addr()?);
-    let mut signals = Signals::new([SIGINT, SIGTERM, SIGHUP])?;
+    let mut signals =
+        Signals::new([SIGINT, SIGTERM, SIGHUP].into_iter().filter(|it| !jobcell_sys::signals::is_ignored(*it)))?;
     let file = opener(&url, &token).map_err(cannot("make the file that opens the dashboard"))?;
     let path = Text::new(file.path());
     let greeting = match options.json {

@@ -33,6 +33,10 @@ macro_rules! files {
 /// The path, the type and the text of each file of the page.
 const FILES: &[(&str, &str, &str)] = files! {
     "text/html; charset=utf-8": "index.html",
+    "text/css; charset=utf-8": "style.css",
+    "image/svg+xml": "icon.svg",
+    "text/javascript; charset=utf-8": "actions.js" "api.js" "app.js" "array.js" "chart.js" "diagnosis.js" "dom.js"
+        "format.js" "home.js" "job.js" "list.js" "log.js" "parts.js",
 };
 
 pub fn is_file(path: &str) -> bool {
@@ -57,7 +61,9 @@ fn pass_with<O: Operation>(router: Router, amend: fn(O) -> O) -> Router {
             let target = O::Target::from_segment(id.as_ref().map_or("", |id| id))?;
             let invalid = |error: &dyn std::fmt::Display| Code::Invalid.because(error);
             let operation = match O::has_body() {
-                true => serde_json::from_slice(&body).map_err(|error| invalid(&error))?,
+                true => {
+                    serde_json::from_slice(&body).and_then(serde_json::from_value).map_err(|error| invalid(&error))?
+                }
                 false => serde_urlencoded::from_str(&query.unwrap_or_default()).map_err(|error| invalid(&error))?,
             };
             Ok(client.relay(&target, &amend(operation))?.map(Body::from))
@@ -77,6 +83,14 @@ fn download(client: &mut Client, id: JobId, format: Format) -> Result<Vec<u8>> {
     }
     let mut file = Vec::new();
     export::write(client, Selector::Id(id), format, &mut file).map(|()| file)
+}
+
+/// A job's explanation, with the `titles` of its causes.
+fn explain(client: &mut Client, id: JobId) -> Result<Json<serde_json::Value>> {
+    let explanation = client.call(&id, &api::Explain::default())?;
+    let mut json = serde_json::json!(explanation);
+    json["titles"] = explanation.causes.iter().map(|cause| cause.title()).collect();
+    Ok(Json(json))
 }
 
 pub fn router(tokens: Tokens) -> Router {
@@ -109,6 +123,7 @@ pub fn router(tokens: Tokens) -> Router {
         .route("/v1/jobs/{id}/export.csv", exported(Format::Csv))
         .route("/v1/jobs/{id}/export.jsonl", exported(Format::Jsonl))
         .route("/v1/jobs/{id}/rightsize", get(sized))
+        .route(api::Explain::PATH, get(|Path(id): Path<String>| ask(move |client| explain(client, id.parse()?))))
         .route("/metrics", get(scraped))
         .fallback(async || Code::NotFound.because("there is no such page"))
         .layer(middleware::from_fn_with_state(Arc::new(tokens), guard::check))
