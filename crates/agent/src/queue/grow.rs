@@ -40,7 +40,9 @@ impl Queue {
         };
         let doubled = Size::from_bytes(limit.bytes().saturating_mul(2)).min(most);
         let Some(grown) = self.with_memory(entry, doubled)? else { return Ok(false) };
-        self.store.keep_attempt(&Entry { report: Some(report.clone()), ..entry.clone() })?;
+        let attempt = Entry { report: Some(report.clone()), ..entry.clone() };
+        self.store.keep_attempt(&attempt)?;
+        self.ledger.count(&attempt);
         self.change(
             &Entry { state: State::Queued, attempt: entry.attempt + 1, started: None, ..grown },
             EventKind::Retried,

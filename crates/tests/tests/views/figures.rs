@@ -23,7 +23,7 @@ fn metrics_count_what_happened_and_pass_promtool() {
     assert_eq!(metric(&ok("metrics"), r#"jobs_ended_total{outcome="out_of_memory"}"#), 0.0);
     ok("submit --wait --array 1-2 true");
     jobcell("submit --wait false").status(1);
-    jobcell("submit --wait --memory 16M misbehave alloc 64").status(137);
+    jobcell("submit --wait --memory 16M --grow-memory 32M misbehave alloc 64").status(137);
     ok("submit --hold --array 1-50 true");
     ok("kill 4:1-20");
     ok("submit --memory 64M misbehave hold 20 600000");
@@ -41,10 +41,10 @@ fn metrics_count_what_happened_and_pass_promtool() {
         (r#"jobs{state="failed"}"#, 21),
         (r#"jobs_ended_total{outcome="exited"}"#, 3),
         (r#"jobs_ended_total{outcome="canceled"}"#, 20),
-        (r#"jobs_ended_total{outcome="out_of_memory"}"#, 1),
-        ("jobs_failed_total", 22),
-        (r#"job_duration_seconds_bucket{le="600"}"#, 4),
-        ("job_duration_seconds_count", 4),
+        (r#"jobs_ended_total{outcome="out_of_memory"}"#, 2),
+        ("jobs_failed_total", 23),
+        (r#"job_duration_seconds_bucket{le="600"}"#, 5),
+        ("job_duration_seconds_count", 5),
     ] {
         assert_eq!(metric(&page, name), f64::from(value), "{name}");
     }
