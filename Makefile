@@ -1,6 +1,6 @@
 PREFIX ?= /usr/local
 
-.PHONY: all install setup test lint bench
+.PHONY: all install setup test lint bench soak kernels
 
 all:
 	cargo build --release --locked -p jobcell-cli
@@ -21,6 +21,16 @@ lint: setup
 	grep -rlIE --exclude-dir=.git --exclude-dir=target --exclude='*.rs' --exclude='*.md' '^#!.*\b(ba)?sh$$' . | xargs shellcheck
 	for source in tools/*.c; do $(CC) -O2 -Wall -Wextra -Werror -c -o /dev/null $$source || exit; done
 	tools/lint-page
+
+# Every fault at every system call, and a million jobs: some hours. For a part: make soak ONLY=faults::soak
+soak: setup
+	@JOBCELL_TEST_THOROUGH=1 tools/test host systemd -- $(or $(ONLY),faults::)
+
+# The suites on the kernels that `make test` leaves out, and without swap: about an hour.
+kernels: setup
+	@VM="--kernel linux-image-amd64/bullseye" tools/test v2 v1 systemd
+	@VM="--kernel linux-image-amd64/trixie" tools/test v2 systemd
+	@SWAP= tools/test v2 v1
 
 # For a part: make bench ONLY=launch
 bench: setup

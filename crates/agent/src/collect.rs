@@ -1,10 +1,9 @@
 //! Frees the disk: of the files of removed jobs, of events that nobody needs, and of results past their retention.
 
-pub mod delete;
-
 use std::{process::Command, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
+use jobcell_stage::tree;
 use tokio::sync::Mutex;
 
 use crate::{
@@ -42,11 +41,7 @@ fn delete(home: &Home, Garbage { batch, slices, whole, .. }: &Garbage) -> std::i
         let slice = index.and_then(|index| slices.get(slices.partition_point(|slice| slice.last < index)));
         slice.zip(index).is_some_and(|(slice, index)| slice.first <= index)
     };
-    if *whole {
-        delete::tree(&home.jobs(), &batch.to_string())
-    } else {
-        delete::some(&home.jobs(), &batch.to_string(), is_garbage)
-    }
+    if *whole { tree::remove(&home.batch(*batch)) } else { tree::remove_some(&home.batch(*batch), is_garbage) }
 }
 
 impl Collector {

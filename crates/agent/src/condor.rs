@@ -21,7 +21,6 @@ use tokio::{sync::Notify, task::spawn_blocking, time};
 pub use self::scribe::flush;
 use crate::{
     api::{Code, Problem},
-    collect::delete,
     place::{Key, Scope},
     queue::{Action, Applied, Handle, Host},
 };
@@ -116,7 +115,9 @@ async fn keep_records(queue: &Handle) {
         if !over.is_empty() {
             let _ = time::timeout(
                 PERIOD,
-                spawn_blocking(move || over.iter().for_each(|key| drop(delete::tree(&parent, &key.to_string())))),
+                spawn_blocking(move || {
+                    over.iter().for_each(|key| drop(jobcell_stage::tree::remove(&parent.join(key.to_string()))))
+                }),
             )
             .await;
         }

@@ -173,6 +173,21 @@ pub fn remove(top: &Path) -> io::Result<()> {
     walk(top, &mut remover).and(remover.0.0.map_or(Ok(()), Err)).context(|| format!("cannot remove {}", show(top)))
 }
 
+/// Removes the chosen entries of the directory `top`, each as [`remove`] does. It goes on after a failure.
+pub fn remove_some(top: &Path, chosen: impl Fn(&[u8]) -> bool) -> io::Result<()> {
+    let (Some(parent), Some(name)) = (top.parent(), top.file_name()) else { return refuse("it has no parent") };
+    let opened = open_child(open_directory(parent)?.as_fd(), &CString::new(name.as_bytes())?, DIRECTORY);
+    let Some(dir) = if_there(opened).context(|| format!("cannot open {}", show(top)))? else { return Ok(()) };
+    let mut result = Ok(());
+    for entry in rustix::fs::Dir::new(dir)? {
+        let name = entry?.file_name().to_bytes().to_owned();
+        if !matches!(&*name, b"." | b"..") && chosen(&name) {
+            result = result.and(remove(&top.join(std::ffi::OsStr::from_bytes(&name))));
+        }
+    }
+    result
+}
+
 struct Giver(Uid, Gid, Failure);
 
 impl Visitor for Giver {

@@ -78,7 +78,11 @@ pub(crate) fn run(name: &str) -> Result<(), String> {
     // A thread's children all go to the PID namespace that it made, so each test takes a thread.
     let status = thread::scope(|scope| scope.spawn(|| supervise(init, cgroup.as_ref())).join()).expect("a result");
     cgroup.inspect(Cgroup::clear);
-    status.map_err(|why| format!("{}{why}", String::from_utf8_lossy(&fs::read(log.path()).unwrap_or_default())))
+    let output = String::from_utf8_lossy(&fs::read(log.path()).unwrap_or_default()).into_owned();
+    if is_thorough() && status.is_ok() {
+        print!("{output}");
+    }
+    status.map_err(|why| output + &why)
 }
 
 fn cgroup_name(scratch: &Path) -> String {

@@ -91,7 +91,7 @@ impl Queue {
             }
             // An agent that died may have given it to the user already, so nothing in it can be trusted.
             if directory.exists() {
-                crate::collect::delete::tree(&parent, &key.to_string())?;
+                jobcell_stage::tree::remove(&parent.join(key.to_string()))?;
             }
             DirBuilder::new().mode(0o700).create(&directory)?;
             let give =

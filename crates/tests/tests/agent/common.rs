@@ -8,6 +8,7 @@ use std::{
 
 use jobcell_core::{Outcome, Report};
 use jobcell_tests::{Ended, Process, Running, Script, Signal, read, sh, wait_until, write};
+use rustix::process::{Pid, kill_process};
 use serde_json::Value;
 
 /// Outlasts any test.
@@ -91,6 +92,13 @@ pub fn stop(process: Process, signal: Signal) {
     wait_until("the end of a process", || !process.is_alive());
 }
 
+/// Ends all in the test's PID namespace but its init and the test itself.
+pub fn kill_everything() {
+    let others = || Process::all().into_iter().filter(|it| it.is_alive() && ![1, std::process::id()].contains(&it.pid));
+    let kill = |it: &Process| kill_process(Pid::from_raw(it.pid as i32).unwrap(), Signal::KILL).unwrap_or(());
+    wait_until("all to end", || others().inspect(kill).count() == 0);
+}
+
 /// An agent in the foreground. Dropping it stops it.
 pub struct Agent {
     running: Option<Running>,
@@ -111,6 +119,14 @@ impl Agent {
             agent.log().contains("serving")
         });
         agent
+    }
+
+    /// Shows it another boot id.
+    #[track_caller]
+    pub fn start_after_a_reboot(options: &str) -> Self {
+        write("boot_id", "00000000-0000-4000-8000-000000000001\n");
+        let enter = r#"unshare --mount sh -c 'mount --bind boot_id /proc/sys/kernel/random/boot_id && exec "$@"' sh"#;
+        Self::start_with(options, |script| script.through(enter))
     }
 
     /// Does not wait until it serves.

@@ -6,7 +6,6 @@ use jobcell_core::{OomLimit, Outcome};
 use jobcell_tests::{
     Cgroup, Process, Signal, Test, jitter, read, repeats, sh, tests, wait_for_file, wait_until, wait_until_clean, write,
 };
-use rustix::process::{Pid, kill_process};
 
 use crate::common::*;
 
@@ -153,16 +152,9 @@ fn a_reused_pid_is_left_alone() {
 
 /// Ends the agent and every job at once, and then shows the next agent another boot id.
 fn reboot(agent: Agent, options: &str) -> Agent {
-    // The test's PID namespace has nothing else but its init and the test itself.
-    let others = || Process::all().into_iter().filter(|it| it.is_alive() && ![1, std::process::id()].contains(&it.pid));
     agent.crash();
-    wait_until("all to end", || {
-        others().inspect(|it| kill_process(Pid::from_raw(it.pid as i32).unwrap(), Signal::KILL).unwrap_or(())).count()
-            == 0
-    });
-    write("boot_id", "00000000-0000-4000-8000-000000000001\n");
-    let enter = r#"unshare --mount sh -c 'mount --bind boot_id /proc/sys/kernel/random/boot_id && exec "$@"' sh"#;
-    Agent::start_with(options, |script| script.through(enter))
+    kill_everything();
+    Agent::start_after_a_reboot(options)
 }
 
 fn after_a_reboot_queued_jobs_run_and_running_ones_are_lost() {
