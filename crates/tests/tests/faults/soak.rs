@@ -104,7 +104,11 @@ fn soak(waves: usize, size: usize, life: Duration, mut also: impl FnMut(usize)) 
 fn mixed_jobs_under_load_and_kills() {
     let is_over = AtomicBool::new(false);
     thread::scope(|scope| {
-        scope.spawn(|| while !is_over.load(Relaxed) {});
+        scope.spawn(|| {
+            while !is_over.load(Relaxed) {
+                std::hint::spin_loop()
+            }
+        });
         let (waves, size, life) = if is_thorough() { (100, 10_000, 2000) } else { (2, 300, 400) };
         soak(waves, size, Duration::from_millis(life), |_| {});
         is_over.store(true, Relaxed);
