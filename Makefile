@@ -1,6 +1,6 @@
 PREFIX ?= /usr/local
 
-.PHONY: all install setup test lint bench soak kernels
+.PHONY: all install setup test lint bench soak kernels nomad
 
 all:
 	cargo build --release --locked -p jobcell-cli
@@ -35,3 +35,8 @@ kernels: setup
 # For a part: make bench ONLY=launch
 bench: setup
 	@tools/bench $(ONLY)
+
+# A shell beside a throw-away Nomad cluster of two clients.
+nomad: setup all
+	@tools/as-root env "XDG_CACHE_HOME=$${XDG_CACHE_HOME:-$$HOME/.cache}" "PATH=$$(realpath "$${CARGO_TARGET_DIR:-target}")/release:$$PATH" \
+	  tools/nest tools/nomad-cluster --clients 2 bash --norc

@@ -5,6 +5,7 @@ mod contenders;
 mod kill;
 mod launch;
 mod measure;
+mod nomad;
 mod queue;
 mod sandbox;
 mod surroundings;
@@ -33,6 +34,8 @@ const SECTIONS: &[(&str, fn())] = &[
     ("views", views::at_100_000_jobs),
     ("condor-parse", condor::parsing),
     ("condor-pool", condor::beside_a_pool),
+    ("nomad-memory", nomad::memory),
+    ("nomad-rate", nomad::rate),
     ("fetch", surroundings::archives),
     ("pull", surroundings::a_new_image),
     ("image", surroundings::a_cached_image),

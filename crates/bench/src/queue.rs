@@ -140,6 +140,13 @@ pub fn one_job() {
     judge("times crun's time", jobcell / crun, Target::AtMost(1.0));
 }
 
+/// In KiB.
+pub fn pss(process: &Process) -> f64 {
+    let rollup = process.file("smaps_rollup");
+    let line = rollup.lines().find_map(|line| line.strip_prefix("Pss:")).expect("a PSS");
+    line.trim_end_matches("kB").trim().parse().expect("a number")
+}
+
 pub fn memory_for_each_job() {
     const JOBS: usize = 500;
     println!("{JOBS} running jobs");
@@ -147,11 +154,6 @@ pub fn memory_for_each_job() {
     agent.fill(JOBS);
     // By then each keeper has taken its first samples.
     thread::sleep(Duration::from_secs(3));
-    let pss = |process: &Process| {
-        let rollup = process.file("smaps_rollup");
-        let line = rollup.lines().find_map(|line| line.strip_prefix("Pss:")).expect("a PSS");
-        line.trim_end_matches("kB").trim().parse::<f64>().expect("a number")
-    };
     let ours: Vec<_> = agent.process().family().into_iter().filter(|it| it.name().starts_with("jobcell")).collect();
     assert_eq!(ours.len(), JOBS + 2, "the keepers, their starter and the agent");
     judge("KiB of PSS each, with the agent's", ours.iter().map(pss).sum::<f64>() / JOBS as f64, Target::AtMost(190.0));

@@ -272,9 +272,11 @@ impl JobSpec {
         self.output.iter_mut().try_for_each(|output| output.fill_in(item))
     }
 
-    /// Takes the credentials out of the inputs' URLs, for a spec that is to be shown.
+    /// Hides the variables' values and the credentials in the inputs' URLs, for a spec that is to be shown.
     pub fn redact(&mut self) {
         self.fetch.iter_mut().for_each(Fetch::redact);
+        self.env.values_mut().for_each(|value| *value = Text::new("(hidden)"));
+        self.member.iter_mut().for_each(|member| member.job.redact());
     }
 
     /// The limits that can be changed while the job runs.

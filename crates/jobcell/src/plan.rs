@@ -52,9 +52,8 @@ impl Owner {
 #[derive(Debug)]
 pub struct Log {
     pub path: CString,
-    /// Where the older half goes.
-    pub rotated: CString,
     pub cap: Option<Size>,
+    pub numbered_from: Option<u32>,
 }
 
 /// The credentials to take on.

@@ -53,6 +53,8 @@ pub struct Logs {
     pub stderr: PathBuf,
     /// The most that is kept of each stream. A file of half this size becomes `PATH.1`, in place of the one before.
     pub cap: Option<Size>,
+    /// If given, the files are `PATH.N` from this number up, which anyone may read, and the last two are kept.
+    pub numbered_from: Option<u32>,
 }
 
 /// A job for a pool. It inherits nothing: its variables are those of the spec, and it has no input.
@@ -140,7 +142,8 @@ impl Pool {
     pub fn start(&self, key: &str, launch: &Launch) -> Result<Watch, Error> {
         files::check_key(key)?;
         let (ours, theirs) = protocol::pair().map_err(Error::io("connect to the job's keeper"))?;
-        let message = Message::Start { key: key.into(), launch: Box::new(Cow::Borrowed(launch)) };
+        let prepared = Cow::Borrowed(&launch.spec.prepared);
+        let message = Message::Start { key: key.into(), launch: Box::new(Cow::Borrowed(launch)), prepared };
         let mut starter = self.starter();
         if message::send(&starter.socket, &message, Some(theirs.as_fd())).is_err() {
             let _ = starter.process.kill().and_then(|()| starter.process.wait());

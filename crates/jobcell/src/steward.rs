@@ -11,7 +11,11 @@ mod post;
 pub(crate) use commission::{Commission, Lodging, Summons};
 pub use post::{Account, Canceled, Post, Warden};
 
-use std::{os::fd::AsFd, path::PathBuf};
+use std::{
+    os::fd::AsFd,
+    path::PathBuf,
+    sync::atomic::{AtomicBool, Ordering},
+};
 
 #[cfg(doc)]
 use jobcell_core::JobSpec;
@@ -26,8 +30,18 @@ use crate::{
 
 const PROGRAM: &str = "jobcell-steward";
 
-/// The steward's program: beside this one, or else on `PATH`.
+static IS_BUILT_IN: AtomicBool = AtomicBool::new(false);
+
+/// Says that this program is its own steward: it acts as `jobcell-steward` when it is given that one's arguments.
+pub fn is_built_in() {
+    IS_BUILT_IN.store(true, Ordering::Relaxed);
+}
+
+/// The steward's program: this one if it [`is_built_in`], or else beside this one, or else on `PATH`.
 pub fn program() -> Result<PathBuf, Error> {
+    if IS_BUILT_IN.load(Ordering::Relaxed) {
+        return Ok("/proc/self/exe".into());
+    }
     let beside = std::env::current_exe().map(|own| own.with_file_name(PROGRAM));
     let path = std::env::var_os("PATH").unwrap_or_default();
     let on_path = std::env::split_paths(&path).filter(|dir| dir.is_absolute()).map(|dir| dir.join(PROGRAM));

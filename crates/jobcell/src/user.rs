@@ -27,6 +27,12 @@ pub struct Identity {
 }
 
 impl Identity {
+    /// Who `USER[:GROUP]` is on this host, with their `HOME`, `USER` and `LOGNAME`. Only root can ask.
+    pub fn find(user: &str) -> Result<(Self, Vec<(Text, Text)>), Error> {
+        let Account { identity, variables } = Account::find(user)?;
+        Ok((identity.ok_or_else(|| Error::Refused("only root can run a job as a user".into()))?, variables))
+    }
+
     /// Who made this connection to a Unix socket, according to the kernel.
     pub fn of_peer(socket: &impl AsFd) -> Result<Self, Error> {
         let (uid, gid) = jobcell_sys::peer_ids(socket).map_err(Error::io("identify a client"))?;

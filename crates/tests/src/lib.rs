@@ -30,6 +30,7 @@ mod enclosure;
 mod leaks;
 mod mute;
 mod needs;
+pub mod nomad;
 mod process;
 pub mod server;
 mod shell;

@@ -8,7 +8,7 @@ const MOST_INDEX: u32 = 999_999_999;
 const LONGEST_NAME: usize = 128;
 
 /// A name that a user gave to a submission or to a consumer of events.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Name(String);
 
 impl Name {

@@ -190,7 +190,7 @@ impl Submission {
     }
 
     /// The command of the job that has this line of `each`.
-    pub(crate) fn command_for(&self, item: Option<&Text>) -> Vec<Text> {
+    pub fn command_for(&self, item: Option<&Text>) -> Vec<Text> {
         let command = &self.spec.command;
         let Some(item) = item else { return command.clone() };
         if command.iter().all(|argument| split(argument).count() == 1) {

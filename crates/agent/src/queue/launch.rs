@@ -134,7 +134,7 @@ impl Queue {
         }
 
         let [stdout, stderr] = [false, true].map(|stderr| self.host.home.output(key, stderr));
-        let logs = Logs { stdout, stderr, cap: submission.log_cap };
+        let logs = Logs { stdout, stderr, cap: submission.log_cap, numbered_from: None };
         Ok(Some(Launch { spec, identity: batch.identity, umask: submission.umask.unwrap_or(0o022), logs }))
     }
 

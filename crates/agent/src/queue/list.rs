@@ -1,6 +1,6 @@
 //! What callers are told of jobs and of the agent.
 
-use jobcell::{JobSpec, Size, Text};
+use jobcell::{JobSpec, Size};
 
 use super::{Caller, Queue, launch::resized};
 use crate::{
@@ -15,13 +15,6 @@ const PAGE_BYTES: usize = 1 << 20;
 
 pub fn resources(amount: Amount) -> Resources {
     Resources { cpus: amount.millis as f64 / 1000.0, memory_bytes: amount.bytes, gpus: amount.gpus }
-}
-
-/// Hides what may be secret.
-fn redact(spec: &mut JobSpec) {
-    spec.redact();
-    spec.env.values_mut().for_each(|value| *value = Text::new("(hidden)"));
-    spec.member.iter_mut().for_each(|member| redact(&mut member.job));
 }
 
 impl Queue {
@@ -152,7 +145,7 @@ impl Queue {
             None => self.store.first(scope, Filter::All)?.ok_or_else(|| super::no_such_job(id))?,
         };
         let mut spec = batch.submission.clone().map(|submission| resized(submission.spec, entry.resize));
-        spec.iter_mut().for_each(redact);
+        spec.iter_mut().for_each(JobSpec::redact);
         let key = entry.key();
         let job = self.view(caller, &batch, entry)?;
         if tally.total() == 1 {

@@ -11,6 +11,9 @@ use jobcell_cli::{doctor::Doctor, options::JobOptions, run::Run};
 #[derive(Parser)]
 #[command(name = "jobcell", version, after_help = "JOBCELL_HOME moves the queue's state and its socket.")]
 pub struct Cli {
+    /// Where the jobs run [default: JOBCELL_ENGINE, or local]
+    #[arg(long, global = true, ignore_case = true, display_order = 900)]
+    pub engine: Option<crate::engine::Kind>,
     #[command(subcommand)]
     pub command: Command,
 }
@@ -241,6 +244,12 @@ pub struct Submit {
     /// Keep only the end of each output stream, at most this much [default: all]
     #[arg(long, value_name = "SIZE")]
     pub log_cap: Option<Size>,
+    /// On Nomad: run at most this many jobs at once [default: as many as the nodes hold]
+    #[arg(long, value_name = "N")]
+    pub allocations: Option<u32>,
+    /// On Nomad: run a job again, up to N times, when its node is lost or drained
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    pub reschedule: u32,
     /// Print one JSON object in place of the ids
     #[arg(long)]
     pub json: bool,

@@ -18,7 +18,7 @@ impl Session {
         let (id, wait) = (args.id.map_or(Selector::All, Selector::Id), args.follow.then_some(LONG_POLL.into()));
         let mut more = args.ack.is_none();
         while more {
-            let page = self.client.get(&ListEvents { after, id: id.clone(), limit: None, wait })?;
+            let page = self.engine().events(&ListEvents { after, id: id.clone(), limit: None, wait })?;
             for event in &page.events {
                 if args.json {
                     self.json(event)?;

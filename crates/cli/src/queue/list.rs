@@ -115,7 +115,7 @@ impl Session {
     }
 
     pub fn show(&mut self, id: &JobId, json: bool) -> Result {
-        let job = self.client.call(id, &api::Show {})?;
+        let job = self.engine().show(id)?;
         if json {
             return self.json(&job).map(|()| 0);
         }

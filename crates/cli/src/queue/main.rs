@@ -2,6 +2,7 @@
 //! does not pay for loading them.
 
 mod args;
+mod engine;
 mod events;
 mod exec;
 mod explain;
@@ -27,6 +28,7 @@ use jobcell_agent::{
     api::{self, Code, Filter, Job, JobId, ListJobs, Operation, Problem, Selector},
 };
 use jobcell_cli::say;
+use jobcell_nomad::Nomad;
 
 use args::{Command, Jobs, Schema};
 
@@ -46,10 +48,16 @@ type Result<T = u8, E = Error> = std::result::Result<T, E>;
 /// What every command works with.
 struct Session {
     client: Client,
+    /// Where it is given, it takes the place of the agent.
+    nomad: Option<Nomad>,
     out: BufWriter<io::StdoutLock<'static>>,
 }
 
 impl Session {
+    fn engine(&mut self) -> &mut dyn engine::Engine {
+        engine::either(&mut self.client, &mut self.nomad)
+    }
+
     fn json(&mut self, value: &impl serde::Serialize) -> Result<()> {
         serde_json::to_writer(&mut self.out, value).map_err(io::Error::from)?;
         Ok(writeln!(self.out)?)
@@ -58,7 +66,7 @@ impl Session {
     /// Calls `each` for every page of a list, until it returns false.
     fn pages(&mut self, mut list: ListJobs, mut each: impl FnMut(&mut Self, Vec<Job>) -> Result<bool>) -> Result<()> {
         loop {
-            let page = self.client.get(&list)?;
+            let page = self.engine().list(&list)?;
             list.page = page.next;
             if !each(self, page.jobs)? || list.page.is_none() {
                 return Ok(());
@@ -86,7 +94,11 @@ impl Session {
         let list = ListJobs { id: Selector::Id(id), only: Filter::All, ..Default::default() };
         self.pages(list, |session, jobs| {
             for job in jobs {
-                session.client.copy_log(&job.id, read.clone(), &mut session.out)??;
+                engine::either(&mut session.client, &mut session.nomad).copy_log(
+                    &job.id,
+                    read.clone(),
+                    &mut session.out,
+                )??;
                 if let Some(lost) =
                     job.report.and_then(|report| report.usage.output_lost_bytes).filter(|lost| *lost > 0)
                 {
@@ -131,7 +143,8 @@ impl Session {
             Command::Kill { mut jobs, signal } => {
                 // Last first, so that a job that is killed does not make room for one that is about to be.
                 jobs.ids.reverse();
-                self.change(jobs, api::Kill { signal: Some(signal) })
+                let kill = |id| self.engine().kill(id, signal).map_or_else(fail, |()| 0);
+                Ok(jobs.selectors().iter().map(kill).max().unwrap_or(0))
             }
             Command::Signal { signal, jobs } => self.change(jobs, api::SendSignal { signal: Some(signal) }),
             Command::Hold(jobs) => self.change(jobs, api::Hold {}),
@@ -191,21 +204,23 @@ fn program() -> Result<PathBuf, Problem> {
     Ok(own.with_file_name("jobcell"))
 }
 
-fn run(command: Command) -> Result {
+fn run(args::Cli { engine, command }: args::Cli) -> Result {
+    let is_nomad = engine::Kind::choose(engine, &command)? == engine::Kind::Nomad;
     let command = match command {
         Command::Run(run) => return Ok(file::run(*run)?),
         Command::Mesos(mesos::Mesos::Execute(execute)) => return execute.run(),
         command => command,
     };
+    let nomad = is_nomad.then(|| Nomad::from_env(|line| say(line))).transpose()?;
     let client = Client::new(Home::find()?, program()?, |line| say(line))?;
-    let mut session = Session { client, out: BufWriter::with_capacity(64 << 10, io::stdout().lock()) };
+    let mut session = Session { client, nomad, out: BufWriter::with_capacity(64 << 10, io::stdout().lock()) };
     let status = session.run(command)?;
     session.out.flush()?;
     Ok(status)
 }
 
 fn main() -> ExitCode {
-    ExitCode::from(match run(jobcell_cli::parse::<args::Cli>().command) {
+    ExitCode::from(match run(jobcell_cli::parse::<args::Cli>()) {
         Ok(status) => status,
         Err(Error::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => Signal::PIPE.exit_status(),
         Err(error) => fail(error),

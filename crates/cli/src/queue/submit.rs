@@ -8,6 +8,7 @@ use std::{
 use jobcell::Text;
 use jobcell_agent::api::{Code, Indexes, JobId, Problem, Selector, Submission};
 use jobcell_cli::say;
+use jobcell_nomad::Placement;
 use rustix::fs::Mode;
 
 use crate::{Result, Session, args::Submit, input};
@@ -15,7 +16,7 @@ use crate::{Result, Session, args::Submit, input};
 /// A terminal is shown the ids of a larger array as one range.
 const MOST_ON_TERMINAL: u64 = 20;
 
-/// The file's job, changed by the options, in the caller's directory and environment.
+/// The file's job, changed by the options.
 fn submission(args: Submit) -> Result<Submission, Problem> {
     if args.each.as_ref().zip(args.file.as_ref()).is_some_and(|(each, file)| each == "-" && file == "-") {
         return Err(Code::Invalid.because("--each and --file cannot both read standard input: name a file for one"));
@@ -36,7 +37,14 @@ fn submission(args: Submit) -> Result<Submission, Problem> {
     job.request_memory = args.request_memory.or(job.request_memory);
     job.grow_memory = args.grow_memory.or(job.grow_memory);
     job.log_cap = args.log_cap.or(job.log_cap);
+    let umask = rustix::process::umask(Mode::empty());
+    rustix::process::umask(umask);
+    job.umask.get_or_insert(umask.bits());
+    Ok(job)
+}
 
+/// Puts a job into the caller's directory and environment, which mean nothing on another machine.
+fn settle(mut job: Submission) -> Result<Submission, Problem> {
     let here = std::env::current_dir();
     let here =
         here.map_err(|error| Code::Invalid.because(format_args!("no current directory ({error}): go to another")))?;
@@ -54,9 +62,6 @@ fn submission(args: Submit) -> Result<Submission, Problem> {
         }
         job.spec.workdir = moved.or(Some(Text(here.into())));
     }
-    let umask = rustix::process::umask(Mode::empty());
-    rustix::process::umask(umask);
-    job.umask.get_or_insert(umask.bits());
     job.validate().map(|()| job)
 }
 
@@ -85,7 +90,9 @@ fn print_ids(out: &mut impl Write, array: &JobId, Indexes { first, last }: Index
 impl Session {
     pub fn submit(&mut self, args: Submit) -> Result {
         let (wait, json) = (args.wait, args.json);
-        let submitted = self.client.submit(submission(args)?)?;
+        let placement = Placement { allocations: args.allocations, reschedule: args.reschedule };
+        let job = if self.nomad.is_some() { submission(args)? } else { settle(submission(args)?)? };
+        let submitted = self.engine().submit(job, placement)?;
         submitted.notices.iter().for_each(say);
         match submitted.array {
             _ if json => self.json(&submitted)?,

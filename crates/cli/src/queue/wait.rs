@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use jobcell::{Span, Text};
-use jobcell_agent::api::{Filter, GetStatus, Job, ListJobs, Selector, State, Tally, Wait};
+use jobcell_agent::api::{Filter, Job, ListJobs, Selector, Tally};
 use jobcell_cli::say;
 
 use crate::{LONG_POLL, Result, Session, list};
@@ -51,9 +51,7 @@ impl Session {
             (true, false) => PATIENCE,
             (false, _) => REFRESH,
         };
-        let ask = |session: &mut Self, id, wait: Duration| {
-            session.client.call(id, &Wait { timeout: Some(wait.min(left()).into()) })
-        };
+        let ask = |session: &mut Self, id, wait: Duration| session.engine().wait(id, wait.min(left()));
         // A wrong id among several is found before any wait.
         let first_wait = if ids.len() == 1 { step(false) } else { Duration::ZERO };
         let mut tallies = ids.iter().map(|id| ask(self, id, first_wait)).collect::<Result<Vec<_>, _>>()?;
@@ -88,13 +86,13 @@ impl Session {
     /// Why these jobs do not start, unless they may be waiting for others that run.
     fn standstill(&mut self, id: &Selector) -> Result<Option<String>> {
         let Some(job) = self.first(id, Filter::Unfinished, 1)?.pop() else { return Ok(None) };
-        let stands = job.state == State::Held || self.client.get(&GetStatus {})?.running == 0;
+        let stands = self.engine().is_stalled(&job)?;
         Ok(job.waiting.filter(|_| stands).map(|why| format!("{} has not started: {why}", job.id)))
     }
 
     fn first(&mut self, id: &Selector, only: Filter, count: usize) -> Result<Vec<Job>> {
         let list = ListJobs { id: id.clone(), only, fold: Some(1), limit: Some(count as u32), ..Default::default() };
-        Ok(self.client.get(&list)?.jobs)
+        Ok(self.engine().list(&list)?.jobs)
     }
 
     pub fn wait(&mut self, ids: &[Selector], timeout: Option<Span>, json: bool) -> Result {
@@ -139,11 +137,11 @@ impl Session {
             _ => failing.iter().map(ToString::to_string).collect::<Vec<_>>().join(" "),
         };
         let more = if failures.len() >= MOST_TOLD { "`jobcell ps --failed` lists them, and " } else { "" };
-        say(format_args!(
-            "{} of {} failed; {more}`jobcell retry {which}` runs them again",
-            tally.failed,
-            list::jobs(tally.total())
-        ));
+        let next = match self.nomad {
+            None => format!("{more}`jobcell retry {which}` runs them again"),
+            Some(_) => "`jobcell ps --failed` lists them".into(),
+        };
+        say(format_args!("{} of {} failed; {next}", tally.failed, list::jobs(tally.total())));
         Ok(1)
     }
 }

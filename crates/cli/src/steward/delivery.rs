@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, fs, io, mem, os::unix::fs::MetadataExt, path::P
 
 use jobcell::{Outcome, Report, Text, surroundings, surroundings::Output};
 
-use crate::Task;
+use crate::steward::Task;
 
 /// What tells that a file has been written or replaced.
 type Stamp = (u64, u64, i64, i64);

@@ -5,7 +5,7 @@ use std::{fs, time::Duration};
 use jobcell::{ENDED_AT_LIMIT, Outcome, Report, Size, steward::Warden};
 use jobcell_stage::disk::Watch;
 
-use crate::{Halt, Step, Task};
+use crate::steward::{Halt, Step, Task};
 
 pub const STEP: Step = Step { prepare, conclude, ..Step::NOTHING };
 

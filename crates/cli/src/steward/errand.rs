@@ -15,7 +15,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, to_value};
 
-use crate::{Halt, Task, home::Home};
+use crate::steward::{Halt, Task, home::Home};
 
 pub const ARGUMENT: &str = "--errand";
 

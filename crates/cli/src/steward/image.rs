@@ -6,7 +6,7 @@ use jobcell::{JobSpec, Text};
 use jobcell_stage::{Rights, image::Image};
 use rustix::process::geteuid;
 
-use crate::{Halt, Step, Task, errand::Errand};
+use crate::steward::{Halt, Step, Task, errand::Errand};
 
 /// For an image that sets none.
 const DEFAULT_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
@@ -34,7 +34,7 @@ pub fn enter(task: &mut Task, starts_in_scratch: bool) -> Result<(), Halt> {
     let variables = image.env.iter().map(|(name, value)| (&**name, &**value));
     for (name, value) in variables.chain([("PATH", DEFAULT_PATH), ("HOME", if spec.sandbox { "/tmp" } else { &*home })])
     {
-        crate::offer_variable(spec, name, value);
+        crate::steward::offer_variable(spec, name, value);
     }
     // The host's names for the user mean nothing inside.
     spec.unset_env.extend(["USER", "LOGNAME"].map(Text::new));

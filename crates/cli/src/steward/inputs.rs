@@ -4,7 +4,7 @@ use std::mem;
 
 use jobcell::Size;
 
-use crate::{Halt, Step, Task, errand::Errand};
+use crate::steward::{Halt, Step, Task, errand::Errand};
 
 pub const STEP: Step = Step {
     prepare,

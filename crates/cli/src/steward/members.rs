@@ -4,7 +4,7 @@ use std::mem;
 
 use jobcell::{JobSpec, Text, Volume};
 
-use crate::{Halt, Step, Task, image, scratch};
+use crate::steward::{Halt, Step, Task, image, scratch};
 
 pub const STEP: Step = Step { prepare, ..Step::NOTHING };
 
@@ -31,7 +31,7 @@ fn in_image(task: &mut Task, mut job: JobSpec) -> Result<JobSpec, Halt> {
     }
     if asked.has_scratch() {
         job.prepared.volumes.push(Volume::bind(task.record.scratch().work(), scratch::WORK));
-        crate::offer_variable(&mut job, "JOBCELL_SCRATCH", scratch::WORK);
+        crate::steward::offer_variable(&mut job, "JOBCELL_SCRATCH", scratch::WORK);
     }
     job.prepared.changes = Some(scratch::changes(task.record));
 

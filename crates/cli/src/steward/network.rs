@@ -27,7 +27,7 @@ use self::{
     configuration::Configuration,
     plugin::{Fault, Plugin},
 };
-use crate::{Halt, Step, Task, record::Record};
+use crate::steward::{Halt, Step, Task, record::Record};
 
 pub const STEP: Step = Step { prepare, undo, ..Step::NOTHING };
 
@@ -52,7 +52,7 @@ fn files(record: &Record) -> [PathBuf; 2] {
 }
 
 fn prepare(task: &mut Task) -> Result<(), Halt> {
-    let Network::Cni(name) = task.spec.network() else { return Ok(()) };
+    let (Network::Cni(name), None) = (task.spec.network(), &task.spec.prepared.network) else { return Ok(()) };
     let (configuration, record) = (Configuration::find(name)?, task.record);
     if task.post.submitter().is_some() {
         configuration.admit_stranger(&task.spec.port)?;
@@ -81,7 +81,7 @@ fn prepare(task: &mut Task) -> Result<(), Halt> {
     let result = attachment.result.unwrap_or_default();
     resolver::write(&resolver, &result["dns"]).context(|| format!("cannot write {}", Text::new(&resolver)))?;
     let address = result["ips"][0]["address"].as_str().and_then(|address| address.split('/').next());
-    address.into_iter().for_each(|address| crate::offer_variable(&mut task.spec, "JOBCELL_ADDRESS", address));
+    address.into_iter().for_each(|address| crate::steward::offer_variable(&mut task.spec, "JOBCELL_ADDRESS", address));
     (task.spec.prepared.network, task.spec.prepared.resolver) = (Some(namespace), Some(resolver));
     Ok(())
 }

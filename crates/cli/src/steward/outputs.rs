@@ -5,7 +5,7 @@ use std::io;
 use jobcell::{OWN_FAILURE, Report, Text, surroundings::Output};
 use jobcell_stage::{Rights, output};
 
-use crate::{Halt, Step, Task, delivery::Delivery, errand::Errand, record::Record};
+use crate::steward::{Halt, Step, Task, delivery::Delivery, errand::Errand, record::Record};
 
 /// Noted with the outputs and the rights, for as long as the scratch has the only whole copy.
 const DELIVERING: &str = "delivering";

@@ -17,7 +17,7 @@ use rustix::{
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use crate::home::Home;
+use crate::steward::home::Home;
 
 #[derive(Debug)]
 pub struct Record {

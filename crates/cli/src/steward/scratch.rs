@@ -8,7 +8,7 @@ use std::{
 use jobcell::{NOBODY, Text, Volume};
 use jobcell_stage::{Context, tree};
 
-use crate::{Halt, Step, Task, outputs, record::Record};
+use crate::steward::{Halt, Step, Task, outputs, record::Record};
 
 /// Where a job in a sandbox, or with a root of its own, finds its scratch and its `TMPDIR`.
 pub const WORK: &str = "/scratch";
@@ -73,7 +73,7 @@ fn enter(task: &mut Task) -> Result<(), Halt> {
     }
     let workdir: PathBuf = work.join(workdir).components().collect();
     for (name, path) in [("JOBCELL_SCRATCH", &work), ("TMPDIR", &tmp), ("PWD", &workdir)] {
-        crate::offer_variable(spec, name, path);
+        crate::steward::offer_variable(spec, name, path);
     }
     (spec.scratch, spec.workdir) = (false, Some(Text::new(workdir)));
     Ok(())

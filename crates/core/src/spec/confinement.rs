@@ -6,6 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use serde::{Deserialize, Serialize};
+
 use super::{InvalidSpec, JobSpec, require};
 use crate::{Network, Text, Volume, VolumeSource};
 
@@ -14,7 +16,7 @@ const MOST: usize = 100;
 
 /// What the program that starts a job has made ready for it. All of it is opened with that program's rights, whoever
 /// has asked for the job, so it is never stored and no file or request can set it.
-#[derive(Debug, Clone, Default, PartialEq)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Prepared {
     /// The lower directories of an overlay that is the job's root, the bottom one first.
     pub layers: Vec<PathBuf>,

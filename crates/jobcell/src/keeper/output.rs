@@ -1,7 +1,12 @@
 //! Relaying a job's output to its logs. The job is never held up by a full disk, and each byte that is lost is counted.
 
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::{
+    ffi::CStr,
+    io::Write,
+    os::fd::{AsFd, BorrowedFd, OwnedFd},
+};
 
+use arrayvec::ArrayVec;
 use jobcell_sys::Mapping;
 use rustix::{
     fs::{self, Mode, OFlags},
@@ -30,6 +35,8 @@ struct Stream<'a> {
     is_large: bool,
     /// Made at the first byte.
     file: Option<OwnedFd>,
+    /// The file's number, if the files are numbered.
+    number: Option<u32>,
     /// The sizes of the file and of the rotated one.
     written: [u64; 2],
     lost: u64,
@@ -38,8 +45,15 @@ struct Stream<'a> {
 impl<'a> Output<'a> {
     /// The pipes do not block.
     pub fn new(logs: Option<(&'a [Log; 2], [OwnedFd; 2])>) -> Self {
-        let stream =
-            |log, pipe| Stream { log, pipe: Some(pipe), is_large: false, file: None, written: [0; 2], lost: 0 };
+        let stream = |log: &'a Log, pipe| Stream {
+            log,
+            number: log.numbered_from,
+            pipe: Some(pipe),
+            is_large: false,
+            file: None,
+            written: [0; 2],
+            lost: 0,
+        };
         Self {
             streams: logs.map(|([out, err], [first, second])| [stream(out, first), stream(err, second)]),
             buffer: None,
@@ -103,20 +117,43 @@ impl Stream<'_> {
         }
     }
 
+    /// Calls `act` with the log's path, or with `PATH.NUMBER`.
+    fn at<T>(&self, number: Option<u32>, act: impl FnOnce(&CStr) -> io::Result<T>) -> io::Result<T> {
+        match number {
+            None => act(&self.log.path),
+            Some(number) => with_number(&self.log.path, number, act),
+        }
+    }
+
     fn write_some(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let half = self.log.cap.map_or(u64::MAX, |cap| (cap.bytes() / 2).max(1));
         if self.written[0] >= half {
-            fs::rename(&*self.log.path, &*self.log.rotated)?;
+            match self.number {
+                None => self.at(Some(1), |rotated| fs::rename(&*self.log.path, rotated))?,
+                Some(number) => {
+                    let _ = self.at(Some(number.wrapping_sub(1)), |older| fs::unlink(older));
+                    self.number = Some(number.wrapping_add(1));
+                }
+            }
             self.lost += self.written[1];
             (self.file, self.written) = (None, [0, self.written[0]]);
         }
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::APPEND | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let file = match &mut self.file {
-            Some(file) => file,
-            none => none.insert(fs::open(&*self.log.path, flags, Mode::RUSR | Mode::WUSR)?),
-        };
+        if self.file.is_none() {
+            let mode = Mode::from_raw_mode(if self.number.is_some() { 0o644 } else { 0o600 });
+            self.file = Some(self.at(self.number, |path| fs::open(path, flags, mode))?);
+        }
+        let file = self.file.as_ref().ok_or(Errno::BADF)?;
         let len = io::write(file, &bytes[..(half - self.written[0]).min(bytes.len() as u64) as usize])?;
         self.written[0] += len as u64;
         Ok(len)
     }
+}
+
+/// Apart, so that only a keeper that needs the room touches that much of its stack.
+#[inline(never)]
+fn with_number<T>(path: &CStr, number: u32, act: impl FnOnce(&CStr) -> io::Result<T>) -> io::Result<T> {
+    let mut name = ArrayVec::<u8, 4096>::new();
+    let _ = name.write_all(path.to_bytes()).and_then(|()| write!(name, ".{number}\0"));
+    act(CStr::from_bytes_with_nul(&name).map_err(|_| Errno::NAMETOOLONG)?)
 }

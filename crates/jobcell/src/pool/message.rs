@@ -12,6 +12,7 @@ use std::{
     path::PathBuf,
 };
 
+use jobcell_core::Prepared;
 use rustix::net::RecvFlags;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -41,6 +42,8 @@ pub enum Message<'a> {
     Start {
         key: Cow<'a, str>,
         launch: Box<Cow<'a, Launch>>,
+        /// Which a spec's JSON leaves out.
+        prepared: Cow<'a, Prepared>,
     },
     /// With a socket to close.
     Sync,

@@ -1,7 +1,6 @@
 //! The standard streams of a pool's job: no input, and a pipe to each log.
 
 use std::{
-    ffi::OsString,
     fs::File,
     io,
     os::fd::{AsFd, BorrowedFd, OwnedFd},
@@ -54,8 +53,7 @@ impl Piping {
 impl Logs {
     pub(crate) fn plan(&self) -> Result<[Log; 2], Error> {
         let log = |path: &PathBuf| {
-            let rotated = OsString::from_iter([path.as_os_str(), ".1".as_ref()]);
-            Ok::<_, Error>(Log { path: c_path(path)?, rotated: c_path(rotated)?, cap: self.cap })
+            Ok::<_, Error>(Log { path: c_path(path)?, cap: self.cap, numbered_from: self.numbered_from })
         };
         Ok([log(&self.stdout)?, log(&self.stderr)?])
     }

@@ -113,7 +113,8 @@ impl Starter {
             }
             if !ready[0].revents().is_empty() {
                 match message::receive(socket) {
-                    Ok((Message::Start { key, mut launch }, Some(client))) => {
+                    Ok((Message::Start { key, mut launch, prepared }, Some(client))) => {
+                        launch.to_mut().spec.prepared = prepared.into_owned();
                         if self.guards_gpus {
                             let spec = &mut launch.to_mut().spec;
                             if spec.member.is_empty() {

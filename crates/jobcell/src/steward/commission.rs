@@ -8,7 +8,7 @@ use std::{
     os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
 };
 
-use jobcell_core::{JobSpec, Text, verdict::OWN_FAILURE};
+use jobcell_core::{JobSpec, Prepared, Text, verdict::OWN_FAILURE};
 use jobcell_sys::{Child, Mapping, Strings, signals::Set};
 use rustix::{
     fs::{MemfdFlags, memfd_create},
@@ -38,6 +38,8 @@ pub struct Commission<'a> {
     /// The steward's must be the same, since the rest of this may change with it.
     version: Cow<'a, str>,
     pub(super) spec: Cow<'a, JobSpec>,
+    /// Which a spec's JSON leaves out.
+    prepared: Prepared,
     pub(super) owner: Owner,
     pub(super) namespaces: bool,
     pub(super) signal_mask: u64,
@@ -59,6 +61,7 @@ impl<'a> Commission<'a> {
         Self {
             version: env!("CARGO_PKG_VERSION").into(),
             spec: Cow::Borrowed(order.spec),
+            prepared: order.spec.prepared.clone(),
             owner: order.owner,
             namespaces: order.namespaces,
             signal_mask: order.signal_mask.into(),
@@ -76,7 +79,10 @@ impl<'a> Commission<'a> {
         let read = inherit(number).and_then(|file| File::from(file).read_to_end(&mut json));
         read.map_err(Error::io("read the steward's commission"))?;
         let commission = serde_json::from_slice(&json).ok().filter(|it: &Self| it.version == env!("CARGO_PKG_VERSION"));
-        commission.ok_or_else(|| Error::Refused("jobcell-steward is of another version: install it again".into()))
+        let mut commission = commission
+            .ok_or_else(|| Error::Refused("jobcell-steward is of another version: install it again".into()))?;
+        commission.spec.to_mut().prepared = std::mem::take(&mut commission.prepared);
+        Ok(commission)
     }
 }
 

@@ -12,7 +12,7 @@ use jobcell::{Command, JobSpec, Outcome, Report, Span, Text};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::errand::{memory_file, memory_file_with};
+use crate::steward::errand::{memory_file, memory_file_with};
 
 const DIRECTORIES: &str = "/opt/cni/bin:/usr/libexec/cni:/usr/lib/cni";
 /// Plugins run `iptables`.

@@ -4,9 +4,6 @@
 //! It is a list of [`STEPS`]. Before the first, it makes a [`Record`] and holds its lock. A record whose lock is free
 //! belongs to a steward that was killed, and the next one undoes its steps by the same call.
 
-// Rust's own `main` would ignore SIGPIPE and reopen closed streams, and the job would inherit both.
-#![no_main]
-
 mod delivery;
 mod disk;
 mod errand;
@@ -188,9 +185,8 @@ fn collect(cap: Option<Size>) -> io::Result<()> {
     home.all_images().try_for_each(|store| store.collect(cap.unwrap_or(settings.images_size)).map(drop))
 }
 
-#[expect(unsafe_code, reason = "nothing else is named `main`")]
-#[unsafe(no_mangle)]
-extern "C" fn main() -> c_int {
+/// The whole life of the program.
+pub fn run() -> c_int {
     let argument = env::args_os().nth(1).and_then(|argument| argument.into_string().ok()).unwrap_or_default();
     let done = match (&*argument, argument.parse()) {
         (_, Ok(commission)) => Post::take(commission).map(serve).map_err(io::Error::other),

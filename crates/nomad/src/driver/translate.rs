@@ -1,0 +1,170 @@
+//! From a task to a job, within what Nomad has allocated and the operator allows; and from its report to Nomad's result.
+
+use std::path::{Path, PathBuf};
+
+use jobcell::{
+    CpuSet, Device, JobSpec, Network, Outcome, Report, Size, Text, Volume, VolumeSource,
+    pool::{Identity, Launch, Logs},
+};
+
+use super::{
+    config::Policy,
+    files::Files,
+    proto::{Exit, TaskConfig, Waited},
+};
+use crate::paths;
+
+/// The MHz of `resources.cpu` that have the usual weight of 100, as 1024 shares have on cgroup v1.
+const USUAL_SHARES: i64 = 1024;
+
+/// What all jobs of one task have in common.
+pub struct Setting {
+    policy: Policy,
+    task: TaskConfig,
+    identity: Identity,
+    variables: Vec<(Text, Text)>,
+    empty: PathBuf,
+    resolver: Option<PathBuf>,
+}
+
+fn require(holds: bool, otherwise: &str) -> Result<(), String> {
+    holds.then_some(()).ok_or_else(|| otherwise.into())
+}
+
+fn read_only(source: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Volume {
+    Volume { read_only: true, ..Volume::bind(source, target) }
+}
+
+impl Setting {
+    pub fn new(policy: Policy, task: TaskConfig, files: &Files) -> Result<Self, String> {
+        let user = if task.user.is_empty() { "nobody" } else { &task.user };
+        let (identity, variables) = Identity::find(user).map_err(|error| error.to_string())?;
+        require(
+            policy.allow_root || identity.uid != 0 && identity.gid != 0,
+            "a task may not run as root: name another user, or ask the operator to set allow_root",
+        )?;
+        let empty = files.empty_root().map_err(|error| format!("cannot make the task's root: {error}"))?;
+        let resolver = task.dns.as_ref().map(|dns| files.resolver(dns)).transpose();
+        let resolver = resolver.map_err(|error| format!("cannot write the task's resolv.conf: {error}"))?;
+        Ok(Self { policy, task, identity, variables, empty, resolver })
+    }
+
+    /// The job is that of a stranger to the pool, so it reads, writes and raises nothing that its user could not.
+    pub fn launch(&self, mut spec: JobSpec, umask: Option<u32>, logs: Logs) -> Result<Launch, String> {
+        self.admit(&spec)?;
+        self.limit(&mut spec)?;
+        self.connect(&mut spec)?;
+        self.furnish(&mut spec)?;
+        let own = self.task.env.iter().map(|(name, value)| (Text::new(name), Text::new(value)));
+        // An image knows its users better.
+        let variables = own.chain(self.variables.iter().filter(|_| spec.image.is_none()).cloned());
+        for (name, value) in variables.collect::<Vec<_>>() {
+            if !spec.clear_env && !spec.unset_env.contains(&name) {
+                spec.env.entry(name).or_insert(value);
+            }
+        }
+        spec.validate().map_err(|why| why.to_string())?;
+        Ok(Launch { spec, identity: Some(self.identity.clone()), umask: umask.unwrap_or(0o022), logs })
+    }
+
+    fn admit(&self, spec: &JobSpec) -> Result<(), String> {
+        paths::check(spec, &self.policy.allowed_paths)?;
+        spec.jobs().try_for_each(|job| {
+            require(job.user.is_none(), "`user` belongs to the task: move it there, out of its config")?;
+            require(
+                self.policy.allow_named_volumes
+                    || job.volume.iter().all(|volume| !matches!(volume.source, VolumeSource::Named(_))),
+                "a named volume is shared by all tasks of its user on the node: use volume_mount, or ask the operator to set allow_named_volumes",
+            )?;
+            require(
+                self.policy.allow_gpus || job.gpus.unwrap_or(0) == 0,
+                "Nomad does not count the GPUs that `gpus` takes: ask the operator to set allow_gpus",
+            )
+        })
+    }
+
+    /// A task's options can only narrow its resources.
+    fn limit(&self, spec: &mut JobSpec) -> Result<(), String> {
+        let Some(given) = self.task.resources.as_ref().and_then(|it| it.linux.as_ref()) else { return Ok(()) };
+        if let Ok(bytes @ 1..) = u64::try_from(given.memory_limit_bytes) {
+            let memory = *spec.memory.get_or_insert(Size::from_bytes(bytes));
+            require(memory.bytes() <= bytes, "`memory` is above the task's: raise it in `resources`")?;
+        }
+        let weight = (given.cpu_shares.saturating_mul(100) / USUAL_SHARES).clamp(1, 10_000) as u32;
+        require(
+            *spec.cpu_weight.get_or_insert(weight) <= weight,
+            &format!("`cpu_weight` is above the {weight} of the task's CPU: raise that in `resources`"),
+        )?;
+        if !given.cpuset.is_empty() {
+            let cores = given.cpuset.parse::<CpuSet>().map_err(|why| why.to_string())?;
+            let chosen = spec.cpuset.get_or_insert_with(|| cores.clone());
+            require(chosen.is_subset(&cores), "`cpuset` has CPUs that are not the task's `cores`: leave it out")?;
+        }
+        Ok(())
+    }
+
+    fn connect(&self, spec: &mut JobSpec) -> Result<(), String> {
+        let Some(group) = self.task.network.as_ref().filter(|network| !network.path.is_empty()) else {
+            // A sandbox would have none, although Nomad has given it ports.
+            if self.task.env.keys().any(|name| name.starts_with("NOMAD_PORT_")) {
+                spec.network.get_or_insert(Network::Host);
+            }
+            return Ok(());
+        };
+        require(
+            spec.network.is_none() && spec.port.is_empty(),
+            "the task is in its group's network: leave out `network` and `port`, and set them there",
+        )?;
+        spec.network = Some(Network::Cni("nomad".into()));
+        spec.prepared.network = Some(group.path.as_str().into());
+        Ok(())
+    }
+
+    /// Gives the job its root, the task's directories, and the volumes and devices that Nomad has granted.
+    fn furnish(&self, spec: &mut JobSpec) -> Result<(), String> {
+        let with_image = spec.member.iter().filter(|member| member.job.image.is_some()).count();
+        let mut volumes = Vec::new();
+        if spec.image.is_none() && spec.rootfs.is_none() {
+            spec.prepared.layers = vec![self.empty.clone()];
+            if with_image == 0 {
+                let system = self.policy.system_paths.iter().filter(|path| path.exists());
+                volumes.extend(system.map(|path| read_only(path, path)));
+            } else {
+                require(with_image == spec.member.len(), "only some members have an image: give the group one")?;
+            }
+        }
+        let allocation = Path::new(&self.task.alloc_dir);
+        volumes.push(Volume::bind(allocation.join("alloc"), "/alloc"));
+        let has_tmp = spec.sandbox || spec.has_scratch();
+        for name in ["local", "secrets", "tmp"].into_iter().filter(|name| *name != "tmp" || !has_tmp) {
+            volumes.push(Volume::bind(allocation.join(&self.task.name).join(name), Path::new("/").join(name)));
+        }
+        for mount in &self.task.mounts {
+            require(
+                mount.propagation != "bidirectional",
+                "a task's mounts never reach the host: give propagation_mode \"host-to-task\"",
+            )?;
+            let target = Path::new("/").join(&mount.task_path);
+            volumes.push(Volume { read_only: mount.read_only, ..Volume::bind(&mount.host_path, target) });
+        }
+        volumes.extend(self.resolver.iter().map(|file| read_only(file, "/etc/resolv.conf")));
+        spec.prepared.volumes = volumes;
+        spec.device.extend(self.task.devices.iter().map(|device| Device {
+            path: device.host_path.as_str().into(),
+            target: Some(Path::new("/").join(&device.task_path)).filter(|_| !device.task_path.is_empty()),
+            read_only: !device.permissions.is_empty() && !device.permissions.contains('w'),
+        }));
+        Ok(())
+    }
+}
+
+/// Nomad shows the message, and counts a task that has one as failed.
+pub fn result(report: &Report) -> Waited {
+    let exit = Exit {
+        code: report.exit_status.into(),
+        signal: report.signal.map_or(0, |signal| signal.number()),
+        oom_killed: report.outcome == Outcome::OutOfMemory,
+    };
+    let tells_more = !report.success() && (report.is_remarkable() || report.exit_code != Some(report.exit_status));
+    Waited { result: Some(exit), message: if tells_more { report.message.clone() } else { String::new() } }
+}

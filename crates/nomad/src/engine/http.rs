@@ -1,0 +1,246 @@
+//! Nomad's HTTP API, reached as its own command line would reach it.
+
+use std::{
+    cell::Cell,
+    env, fs,
+    sync::Arc,
+    thread,
+    time::{Duration, Instant},
+};
+
+use base64::{Engine, prelude::BASE64_STANDARD};
+use jobcell::{Span, Text};
+use jobcell_agent::api::{Code, Problem};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use ureq::{
+    Agent, Body,
+    config::Config,
+    http::{Method, Request, Response, Uri},
+    tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem},
+    unversioned::{
+        resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver},
+        transport::{DefaultConnector, NextTimeout},
+    },
+};
+
+const TIMEOUT: &str = "JOBCELL_NOMAD_TIMEOUT";
+/// For how many timeouts a Nomad that has answered before is tried again.
+const PATIENCE: u32 = 4;
+const RETRY_AFTER: Duration = Duration::from_millis(500);
+const LONGEST_ANSWER: u64 = 1 << 30;
+/// What a server says while it, or the way to it, is coming back.
+const PASSING: [&str; 7] = ["leader", "EOF", "connect", "no servers", "No path to", "shutdown", "Not ready"];
+
+pub type Query<'a> = &'a [(&'a str, &'a str)];
+
+pub struct Http {
+    agent: Agent,
+    /// As the user has given it.
+    address: String,
+    /// With the name that the certificate must have.
+    base: String,
+    query: Vec<(&'static str, String)>,
+    headers: Vec<(&'static str, String)>,
+    timeout: Duration,
+    has_answered: Cell<bool>,
+    pub notify: fn(&str),
+}
+
+/// An answer with what Nomad says about it.
+pub struct Page<T> {
+    pub body: T,
+    /// What a blocking query waits to pass.
+    pub index: u64,
+    pub next: Option<String>,
+}
+
+/// Connects to one address, whatever the name in the URL.
+#[derive(Debug)]
+struct Pinned(Uri);
+
+impl Resolver for Pinned {
+    fn resolve(&self, _: &Uri, config: &Config, timeout: NextTimeout) -> Result<ResolvedSocketAddrs, ureq::Error> {
+        DefaultResolver::default().resolve(&self.0, config, timeout)
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
+}
+
+fn unusable(name: &str, why: impl std::fmt::Display) -> Problem {
+    Code::Invalid.because(format_args!("{name} is of no use: {why}"))
+}
+
+fn certificates(name: &str, pem: std::io::Result<Vec<u8>>) -> Result<Vec<Certificate<'static>>, Problem> {
+    let pem = pem.map_err(|error| unusable(name, error))?;
+    let all: Vec<_> = parse_pem(&pem)
+        .filter_map(|item| if let Ok(PemItem::Certificate(it)) = item { Some(it) } else { None })
+        .collect();
+    if all.is_empty() { Err(unusable(name, "it has no certificate in PEM")) } else { Ok(all) }
+}
+
+fn tls() -> Result<TlsConfig, Problem> {
+    let in_directory = |dir| {
+        let files = fs::read_dir(dir)?.flatten().flat_map(|entry| fs::read(entry.path()));
+        Ok(files.collect::<Vec<_>>().join(&b'\n'))
+    };
+    let roots = match (variable("NOMAD_CACERT"), variable("NOMAD_CAPATH")) {
+        (Some(file), _) => RootCerts::new_with_certs(&certificates("NOMAD_CACERT", fs::read(file))?),
+        (_, Some(dir)) => RootCerts::new_with_certs(&certificates("NOMAD_CAPATH", in_directory(dir))?),
+        _ => RootCerts::PlatformVerifier,
+    };
+    let own = match (variable("NOMAD_CLIENT_CERT"), variable("NOMAD_CLIENT_KEY")) {
+        (Some(chain), Some(key)) => {
+            let key = fs::read(key).map_err(ureq::Error::Io).and_then(|pem| PrivateKey::from_pem(&pem));
+            let key = key.map_err(|error| unusable("NOMAD_CLIENT_KEY", error))?;
+            Some(ClientCert::new_with_certs(&certificates("NOMAD_CLIENT_CERT", fs::read(chain))?, key))
+        }
+        (None, None) => None,
+        _ => return Err(Code::Invalid.because("NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY go together: set both")),
+    };
+    let skips = variable("NOMAD_SKIP_VERIFY").is_some_and(|it| ["1", "t", "true"].contains(&&*it.to_lowercase()));
+    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is far smaller than aws-lc")]
+    let tls =
+        TlsConfig::builder().unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+    Ok(tls.root_certs(roots).client_cert(own).disable_verification(skips).build())
+}
+
+impl Http {
+    pub fn from_env(notify: fn(&str)) -> Result<Self, Problem> {
+        let given = variable("NOMAD_ADDR").unwrap_or("http://127.0.0.1:4646".into());
+        let uri = given.parse::<Uri>().ok().filter(|uri| matches!(uri.scheme_str(), Some("http" | "https")));
+        let uri = uri.ok_or_else(|| unusable("NOMAD_ADDR", "write it as in http://127.0.0.1:4646"))?;
+        let (scheme, authority) = (uri.scheme_str().unwrap_or_default(), uri.authority().map_or("", |it| it.as_str()));
+        let (login, host) = authority.rsplit_once('@').map_or((None, authority), |(login, host)| (Some(login), host));
+        let named = variable("NOMAD_TLS_SERVER_NAME").filter(|_| scheme == "https");
+        let base = format!("{scheme}://{}{}", named.as_deref().unwrap_or(host), uri.path().trim_end_matches('/'));
+        let timeout = variable(TIMEOUT).unwrap_or("30".into()).parse::<Span>();
+        let timeout = timeout.map_err(|why| unusable(TIMEOUT, why))?.0.min(Duration::from_hours(1));
+        // A redirect would take the token along.
+        let config =
+            Agent::config_builder().tls_config(tls()?).proxy(None).max_redirects(0).http_status_as_error(false);
+        let login = variable("NOMAD_HTTP_AUTH").or(login.map(String::from));
+        let basic = login.map(|login| format!("Basic {}", BASE64_STANDARD.encode(login)));
+        let set = |pairs: [(_, Option<_>); 2]| pairs.into_iter().flat_map(|(name, it)| Some((name, it?))).collect();
+        Ok(Self {
+            address: format!("{scheme}://{host}"),
+            agent: Agent::with_parts(config.build(), DefaultConnector::default(), Pinned(uri.clone())),
+            base,
+            query: set([("namespace", variable("NOMAD_NAMESPACE")), ("region", variable("NOMAD_REGION"))]),
+            headers: set([("x-nomad-token", variable("NOMAD_TOKEN")), ("authorization", basic)]),
+            timeout,
+            has_answered: Cell::new(false),
+            notify,
+        })
+    }
+
+    pub fn get<T: DeserializeOwned>(&self, path: &str, query: Query) -> Result<Page<T>, Problem> {
+        self.wait(path, query, 0, Duration::ZERO)
+    }
+
+    /// A blocking query: it is answered when there is something newer than `index`, or after `wait`.
+    pub fn wait<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: Query,
+        index: u64,
+        wait: Duration,
+    ) -> Result<Page<T>, Problem> {
+        let (index, millis) = (index.to_string(), format!("{}ms", wait.as_millis()));
+        let blocking = [("index", &*index), ("wait", &*millis)];
+        let query = [query, if wait.as_millis() == 0 { &[] } else { &blocking }].concat();
+        let Page { body, index, next } = self.send(Method::GET, path, &query, &Value::Null, wait)?;
+        let strange =
+            |error| Code::Invalid.because(format_args!("is {} Nomad? Its answer is odd: {error}", self.address));
+        Ok(Page { body: serde_json::from_slice(&body).map_err(strange)?, index, next })
+    }
+
+    /// Gives `each` every page of a list, until it returns false.
+    pub fn pages<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        query: Query,
+        mut each: impl FnMut(Vec<T>) -> bool,
+    ) -> Result<(), Problem> {
+        let mut token = String::new();
+        loop {
+            let page = self.get(path, &[query, &[("per_page", "100"), ("next_token", &token)]].concat())?;
+            match (each(page.body), page.next) {
+                (true, Some(next)) => token = next,
+                _ => return Ok(()),
+            }
+        }
+    }
+
+    /// The request must be safe to repeat.
+    pub fn send(
+        &self,
+        method: Method,
+        path: &str,
+        query: Query,
+        body: &Value,
+        wait: Duration,
+    ) -> Result<Page<Vec<u8>>, Problem> {
+        let mut all = form_urlencoded::Serializer::new(String::new());
+        let url = format!("{}/v1/{path}?{}", self.base, all.extend_pairs(&self.query).extend_pairs(query).finish());
+        let body = if body.is_null() { Vec::new() } else { body.to_string().into_bytes() };
+        let mut failing_since = None;
+        loop {
+            let request = Request::builder().method(&method).uri(&url);
+            let request = self.headers.iter().fold(request, |request, (name, value)| request.header(*name, value));
+            let request = request.body(&body[..]).map_err(|error| unusable("a NOMAD_ variable", error))?;
+            // Nomad adds up to a sixteenth to a wait.
+            let request = self.agent.configure_request(request).timeout_global(Some(self.timeout + wait + wait / 8));
+            let answer = self.agent.run(request.build()).and_then(|response| self.read(response));
+            let problem = match answer.unwrap_or_else(|error| Err(self.unreached(&error))) {
+                Err(problem) if problem.code == Code::Unavailable && self.has_answered.get() => problem,
+                answer => return answer,
+            };
+            if failing_since.is_none() {
+                (self.notify)(&format!("{problem}; trying again for {}", Span(self.timeout * PATIENCE)));
+            }
+            if failing_since.get_or_insert_with(Instant::now).elapsed() >= self.timeout * PATIENCE {
+                return Err(problem);
+            }
+            thread::sleep(RETRY_AFTER);
+        }
+    }
+
+    fn unreached(&self, error: &ureq::Error) -> Problem {
+        let (address, why) = (&self.address, error.to_string());
+        let why = why.trim_start_matches("io: ");
+        match error {
+            ureq::Error::Timeout(_) => Code::Unavailable.because(format_args!(
+                "Nomad at {address} has not answered in {}: see to its servers, or raise {TIMEOUT}",
+                Span(self.timeout)
+            )),
+            _ if why.to_lowercase().contains("certificate") => Code::Forbidden.because(format_args!(
+                "no TLS with Nomad at {address} ({why}): check NOMAD_CACERT, NOMAD_CLIENT_CERT and NOMAD_TLS_SERVER_NAME"
+            )),
+            _ => Code::Unavailable.because(format_args!("cannot reach Nomad at {address} ({why}): check NOMAD_ADDR")),
+        }
+    }
+
+    fn read(&self, mut response: Response<Body>) -> Result<Result<Page<Vec<u8>>, Problem>, ureq::Error> {
+        let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok()).map(String::from);
+        let index = header("x-nomad-index").and_then(|index| index.parse().ok()).unwrap_or(0);
+        let (next, status) = (header("x-nomad-nexttoken").filter(|next| !next.is_empty()), response.status());
+        let body = response.body_mut().with_config().limit(LONGEST_ANSWER).read_to_vec()?;
+        if status.is_success() {
+            self.has_answered.set(true);
+            return Ok(Ok(Page { body, index, next }));
+        }
+        let text =
+            String::from_utf8_lossy(&body[..body.len().min(600)]).split_whitespace().collect::<Vec<_>>().join(" ");
+        let (code, fix) = match status.as_u16() {
+            401 | 403 => (Code::Forbidden, ": check NOMAD_TOKEN, and its policy for this NOMAD_NAMESPACE"),
+            404 => (Code::NotFound, ""),
+            429 | 502..=504 => (Code::Unavailable, ""),
+            500 if PASSING.iter().any(|words| text.contains(words)) => (Code::Unavailable, ""),
+            _ => (Code::Conflict, ""),
+        };
+        Ok(Err(code.because(format_args!("Nomad at {} answered {status} ({}){fix}", self.address, Text::new(text)))))
+    }
+}

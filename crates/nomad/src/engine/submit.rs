@@ -1,0 +1,279 @@
+//! From a submission to a batch job of Nomad's, in which each allocation runs its share of the jobs in turn.
+
+use std::{collections::BTreeMap, os::unix::ffi::OsStrExt, path::PathBuf, time::Duration};
+
+use jobcell::{Cpus, Size, Text};
+use jobcell_agent::api::{BatchId, Code, JobId, Name, Problem, Submission, Submitted};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use ureq::http::Method;
+
+use super::{Nomad, TASK, job_name};
+use crate::{
+    array::{self, ALLOWED_PATHS, Array, DRIVER, MOST_IN_ALLOCATION},
+    paths,
+};
+
+const MOST_JOBS: u32 = 100_000;
+const MOST_ALLOCATIONS: u32 = 1000;
+/// Raft takes entries of up to 512K well, and each allocation has a copy.
+const LONGEST_PACKED: usize = 400 << 10;
+/// Nomad's own, for a task that names none.
+const USUAL_MEMORY: Size = Size::mib(300);
+const LEAST_MEMORY: Size = Size::mib(10);
+const USUAL_PRIORITY: i32 = 50;
+
+/// What only a cluster has options for.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Placement {
+    /// The most jobs that run at once; by default as many as the nodes hold.
+    pub allocations: Option<u32>,
+    /// How often a job is run again when its node is lost or drained.
+    pub reschedule: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct Node {
+    status: String,
+    scheduling_eligibility: String,
+    drivers: Option<BTreeMap<String, Value>>,
+    #[serde(default)]
+    node_resources: Value,
+}
+
+/// What a node with a healthy driver has.
+struct Offer {
+    cores: u64,
+    megahertz: u64,
+    megabytes: u64,
+    allowed_paths: Vec<PathBuf>,
+}
+
+impl Node {
+    fn offer(self) -> Option<Offer> {
+        let driver = self.drivers?.remove(DRIVER)?;
+        let allowed_paths =
+            driver["Attributes"][ALLOWED_PATHS].as_str().and_then(|json| serde_json::from_str(json).ok());
+        let (cpu, memory) = (&self.node_resources["Cpu"], &self.node_resources["Memory"]);
+        (self.status == "ready" && self.scheduling_eligibility == "eligible" && driver["Healthy"] == true).then(|| {
+            Offer {
+                cores: cpu["TotalCpuCores"].as_u64().unwrap_or(1).max(1),
+                megahertz: cpu["CpuShares"].as_u64().unwrap_or(0),
+                megabytes: memory["MemoryMB"].as_u64().unwrap_or(0),
+                allowed_paths: allowed_paths.unwrap_or_default(),
+            }
+        })
+    }
+}
+
+fn require(holds: bool, otherwise: impl std::fmt::Display) -> Result<(), Problem> {
+    holds.then_some(()).ok_or_else(|| Code::Invalid.because(otherwise))
+}
+
+/// Refuses what has no meaning on another machine, or in Nomad.
+fn check(job: &Submission) -> Result<(), Problem> {
+    let spec = &job.spec;
+    if let Some((option, path)) = paths::named(spec).iter().find(|(_, path)| path.is_relative()) {
+        let fix = match *option {
+            "fetch" => "give a URL, or an absolute path that the nodes share",
+            "image" => "push it to a registry, or give an absolute path that the nodes share",
+            _ => "give an absolute path that the nodes share",
+        };
+        return Err(
+            Code::Invalid.because(format_args!("--{option} {} is on this machine only: {fix}", Text::new(path)))
+        );
+    }
+    let is_here = |program: &Text| program.as_bytes().contains(&b'/') && !program.as_bytes().starts_with(b"/");
+    require(
+        spec.starts_elsewhere() || spec.workdir.is_some() || !spec.command.first().is_some_and(is_here),
+        "the program is on this machine only: bring it with --fetch URL#executable, --image or --volume",
+    )?;
+    require(
+        !job.hold && job.after.is_empty(),
+        "Nomad has no --hold and no --after: `jobcell wait` first, then submit",
+    )?;
+    require(spec.all_gpus() == 0, "Nomad would not count what --gpus takes: write a Nomad job with a `device` block")?;
+    require(!spec.no_namespaces, "a job on Nomad has a root of its own: leave out --no-namespaces")?;
+    require((-49..=50).contains(&job.priority), "on Nomad, --priority is from -49 to 50")?;
+    require(
+        job.request_memory.zip(spec.memory).is_none_or(|(request, limit)| request == limit),
+        "on Nomad, the memory that is set aside is the limit: give --memory alone",
+    )?;
+    let count = job.indexes().map_or(1, |all| all.count());
+    require(count <= MOST_JOBS.into(), "an array on Nomad has at most 100000 jobs: split it")?;
+    job.validate()
+}
+
+fn invent_name() -> Result<Name, Problem> {
+    let mut random = [0; 8];
+    rustix::rand::getrandom(&mut random, rustix::rand::GetRandomFlags::empty())
+        .map_err(|error| Code::Unavailable.because(error))?;
+    format!("j{:012x}", u64::from_ne_bytes(random) >> 16).parse()
+}
+
+impl Nomad {
+    /// Enough of the nodes that could run the job to run `wanted` at once.
+    fn offers(&self, job: &Submission, megabytes: u64, wanted: u32) -> Result<Vec<Offer>, Problem> {
+        let (mut offers, paths, mut lacks) = (Vec::<Offer>::new(), paths::named(&job.spec), None);
+        let listed = self.http.pages("nodes", &[("resources", "true")], |nodes: Vec<Node>| {
+            for offer in nodes.into_iter().flat_map(Node::offer) {
+                if let Some((option, path)) = paths.iter().find(|(_, it)| !paths::is_within(it, &offer.allowed_paths)) {
+                    let fix = "use a URL or an image, or have the operator add a shared path to allowed_paths";
+                    lacks = Some(format!("no node allows --{option} {}: {fix}", Text::new(path)));
+                } else if offer.megabytes < megabytes {
+                    lacks = Some(format!("no node has {}: lower --memory", Size::mib(megabytes)));
+                } else {
+                    offers.push(offer);
+                }
+            }
+            offers.len() < wanted as usize
+        });
+        listed.map_err(|problem| match problem.code {
+            Code::Forbidden if problem.message.contains("NOMAD_TOKEN") => {
+                problem.code.because(format_args!("{problem}; a submit needs to read nodes too"))
+            }
+            _ => problem,
+        })?;
+        let none = "no node of Nomad's is ready with the driver: put nomad-driver-jobcell into a client's plugin_dir";
+        require(!offers.is_empty(), lacks.as_deref().unwrap_or(none)).map(|()| offers)
+    }
+
+    /// Registers the job unless it is there. Its name makes that safe to repeat.
+    pub fn submit(&mut self, mut job: Submission, placement: Placement) -> Result<Submitted, Problem> {
+        check(&job)?;
+        job.spec.inherit(std::mem::take(&mut job.inherit));
+        let is_named = job.id.is_some();
+        let name = job.id.take().or(job.token.take()).map_or_else(invent_name, Ok)?;
+        job.id = Some(name.clone());
+        let (id, indexes) = (JobId { batch: BatchId::Name(name.clone()), indexes: None }, job.indexes());
+        let (user, uid) = (job.spec.user.take(), rustix::process::getuid().as_raw());
+        let mut array = Array { submission: job, user, uid, allocations: 0, reschedule: placement.reschedule };
+        let mut submitted = Submitted { id, array: indexes, created: false, notices: Vec::new() };
+        if is_named && self.is_registered(&name, &array)? {
+            return Ok(submitted);
+        }
+        let body = self.describe(&name, &mut array, placement.allocations, &mut submitted.notices)?;
+        let body = json!({"Job": body, "EnforceIndex": true, "JobModifyIndex": 0});
+        submitted.created = match self.http.send(Method::POST, "jobs", &[], &body, Duration::ZERO) {
+            Ok(answer) => self.was_first(&name, &array, &answer.body)? || !is_named,
+            Err(problem) if problem.code == Code::Unavailable => {
+                let fix = format!("it may have been taken, so repeat the submit with --id {name}");
+                return Err(problem.code.because(format_args!("{problem}; {fix}")));
+            }
+            // An earlier try has got through, or another submit of this name.
+            Err(problem) if problem.code == Code::Conflict && self.is_registered(&name, &array)? => !is_named,
+            Err(problem) => return Err(problem),
+        };
+        Ok(submitted)
+    }
+
+    /// Nomad lets submits through that ask for one name at the same instant, and makes them versions of one job. The
+    /// driver runs alike ones once.
+    fn was_first(&self, name: &Name, array: &Array, answer: &[u8]) -> Result<bool, Problem> {
+        let (answer, path) =
+            (serde_json::from_slice::<Value>(answer).unwrap_or_default(), format!("job/{}", job_name(name)));
+        let versions: Value = self.http.get(&format!("{path}/versions"), &[])?.body;
+        let all = versions["Versions"].as_array().map_or(&[][..], Vec::as_slice);
+        if all.iter().all(|job| super::array_of(job).is_ok_and(|it| it.matches(array))) {
+            return Ok(all.first().is_none_or(|job| job["CreateIndex"] == answer["JobModifyIndex"]));
+        }
+        self.http.send(Method::DELETE, &path, &[], &Value::Null, Duration::ZERO)?;
+        let why = format_args!(
+            "something else was submitted as {name} at the same instant, so both are stopped: choose another --id"
+        );
+        Err(Code::Conflict.because(why))
+    }
+
+    /// Refuses to go on if the name is that of something else.
+    fn is_registered(&self, name: &Name, array: &Array) -> Result<bool, Problem> {
+        let mut there = match self.array(name) {
+            Err(Problem { code: Code::NotFound, .. }) => return Ok(false),
+            there => there?.0,
+        };
+        there.allocations = array.allocations;
+        let other = format!("{name} was submitted with another command or other options: choose another --id");
+        there.matches(array).then_some(true).ok_or_else(|| Code::Conflict.because(other))
+    }
+
+    /// Also deals the jobs out.
+    fn describe(
+        &self,
+        name: &Name,
+        array: &mut Array,
+        asked: Option<u32>,
+        notices: &mut Vec<String>,
+    ) -> Result<Value, Problem> {
+        let count = array.indexes().count() as u32;
+        let (least, most) = (count.div_ceil(MOST_IN_ALLOCATION), count.min(MOST_ALLOCATIONS));
+        require(
+            asked.is_none_or(|asked| (least..=MOST_ALLOCATIONS).contains(&asked)),
+            format_args!(
+                "an allocation runs up to {MOST_IN_ALLOCATION} jobs: give --allocations {least} to {MOST_ALLOCATIONS}"
+            ),
+        )?;
+        let job = &array.submission;
+        let memory = job.spec.memory.or(job.request_memory).unwrap_or_else(|| {
+            notices.push(format!("Nomad limits every job's memory, so it is {USUAL_MEMORY}: --memory changes that"));
+            USUAL_MEMORY
+        });
+        let megabytes = megabytes(memory);
+        let offers = self.offers(job, megabytes, most)?;
+        let core = offers.iter().map(|offer| offer.megahertz / offer.cores).min().unwrap_or(0);
+        let biggest = offers.iter().map(|offer| offer.megahertz).max().unwrap_or(0);
+        let megahertz = (u64::from(cpus(job).millis()) * core / 1000).max(1);
+        require(megahertz <= biggest, format_args!("no node has {} CPUs: lower --cpus", cpus(job)))?;
+        let room = offers.iter().map(|it| (it.megahertz / megahertz).min(it.megabytes / megabytes)).sum::<u64>();
+        let (priority, grace) = (USUAL_PRIORITY + job.priority, job.spec.grace());
+        array.allocations = asked.unwrap_or(room.try_into().unwrap_or(most)).clamp(least, most);
+        let packed = array::pack(array);
+        if packed.len() > LONGEST_PACKED {
+            return Err(Code::TooLarge.because("compressed, the submit is larger than the 300K for Nomad: split it"));
+        }
+        let task = json!({
+            "Name": TASK,
+            "Driver": DRIVER,
+            "User": array.user.as_deref().unwrap_or_default(),
+            "Config": {"array": packed},
+            "Resources": {"CPU": megahertz, "MemoryMB": megabytes},
+            "KillTimeout": grace.min(Duration::from_hours(24)).as_nanos() as u64,
+            "Identity": {"Env": true},
+        });
+        // The driver has the only word on what runs again.
+        let group = json!({
+            "Name": "jobs",
+            "Count": array.allocations,
+            "RestartPolicy": {"Attempts": 0, "Mode": "fail"},
+            "ReschedulePolicy": {"Attempts": 0, "Unlimited": false},
+            "Tasks": [task],
+        });
+        // Only a node that allows the paths may get the job. It has them in a JSON list.
+        let constraints = paths::named(&array.submission.spec).into_iter().map(|(_, path)| {
+            let tops = offers.iter().flat_map(|offer| &offer.allowed_paths).filter(|top| path.starts_with(top));
+            let tops: std::collections::BTreeSet<_> = tops.map(|top| format!(r"\Q{}\E", json!(top))).collect();
+            json!({"LTarget": format!("${{attr.{ALLOWED_PATHS}}}"), "Operand": "regexp", "RTarget": Vec::from_iter(tops).join("|")})
+        });
+        Ok(json!({
+            "ID": job_name(name),
+            "Name": job_name(name),
+            "Type": "batch",
+            "Priority": priority,
+            "Datacenters": ["*"],
+            "Constraints": constraints.collect::<Vec<_>>(),
+            "TaskGroups": [group],
+        }))
+    }
+}
+
+fn megabytes(memory: Size) -> u64 {
+    memory.max(LEAST_MEMORY).bytes().div_ceil(1 << 20)
+}
+
+pub fn cpus(job: &Submission) -> Cpus {
+    job.request_cpus.or(job.spec.cpus).unwrap_or(Cpus::ONE)
+}
+
+/// The memory that is set aside for each job.
+pub fn memory(job: &Submission) -> Size {
+    Size::mib(megabytes(job.spec.memory.or(job.request_memory).unwrap_or(USUAL_MEMORY)))
+}

@@ -1,0 +1,75 @@
+//! An engine that is down, slow or odd, and what cannot be asked of one. The servers here are the tests' own.
+
+use std::{
+    net::TcpListener,
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+use jobcell_tests::{Ended, Test, server::Web, sh, tests};
+use serde_json::json;
+
+pub const TESTS: &[Test] = tests![
+    an_engine_that_is_down_slow_or_refusing_gets_one_line: Native,
+    what_cannot_cross_machines_is_refused_with_the_remedy: Native,
+    a_submit_without_an_answer_names_the_id_to_repeat: Native,
+];
+
+fn run(address: &str, arguments: &str) -> Ended {
+    sh(format!("NOMAD_ADDR={address} JOBCELL_ENGINE=nomad jobcell {arguments}")).run()
+}
+
+fn an_engine_that_is_down_slow_or_refusing_gets_one_line() {
+    let silent = TcpListener::bind("127.0.0.1:0").expect("a port");
+    let address = format!("http://{}", silent.local_addr().expect("its address"));
+    sh(format!("NOMAD_ADDR={address} JOBCELL_NOMAD_TIMEOUT=0.2 jobcell --engine nomad ps"))
+        .run()
+        .refused("has not answered in");
+    let hanging_up = Web::new(|_| {});
+    run(&hanging_up.url(""), "submit true").refused("cannot reach Nomad at http://127.0.0.1:");
+    let leaderless = Web::new(|request| request.send(500, "", "No cluster\nleader \x1b[2J"));
+    let refused = run(&leaderless.url(""), "wait a");
+    refused.refused("(No cluster leader ");
+    assert!(!refused.stderr.contains('\x1b'));
+    run(&Web::new(|request| request.send(200, "", "<html>")).url(""), "ps").refused("Nomad? Its answer is odd");
+    run("nomad.example", "ps").refused("NOMAD_ADDR is of no use");
+    sh("JOBCELL_ENGINE=slurm jobcell ps").run().refused("write local or nomad");
+    sh("nomad-driver-jobcell").run().refused("a plugin that Nomad starts");
+}
+
+fn what_cannot_cross_machines_is_refused_with_the_remedy() {
+    let web = Web::new(|request| request.send(200, "", "[]"));
+    for (arguments, words) in [
+        ("submit --fetch data.csv true", "--fetch data.csv is on this machine only: give a URL"),
+        ("submit --output out true", "--output . is on this machine only"),
+        ("submit -v ./src:/src true", "--volume ./src is on this machine only"),
+        ("submit --image ./saved.tar", "push it to a registry"),
+        ("submit ./script.sh", "the program is on this machine only"),
+        ("submit --after a true", "no --hold and no --after"),
+        ("submit --gpus 1 true", "--gpus"),
+        ("submit --array 0-100000 true", "at most 100000 jobs"),
+        ("retry a", "on Nomad there are only submit"),
+        ("events --consumer a", "no lasting numbers"),
+        ("submit --engine local --reschedule 1 true", "are for a cluster"),
+        ("--engine nomad run true", "on Nomad there are only submit"),
+    ] {
+        run(&web.url(""), arguments).refused(words);
+    }
+    assert_eq!(web.requests(), [""; 0]);
+    run(&web.url(""), "submit true").refused("no node of Nomad's is ready with the driver");
+}
+
+/// The node is on a second page, and each try to register is cut off.
+fn a_submit_without_an_answer_names_the_id_to_repeat() {
+    static TRIES: AtomicUsize = AtomicUsize::new(0);
+    let node = json!([{"Status": "ready", "SchedulingEligibility": "eligible", "Drivers": {"jobcell": {"Healthy": true}},
+        "NodeResources": {"Cpu": {"CpuShares": 1000, "TotalCpuCores": 1}, "Memory": {"MemoryMB": 1000}}}]);
+    let web = Web::new(move |request| match &request.head {
+        head if head.starts_with("POST") => _ = TRIES.fetch_add(1, Ordering::Relaxed),
+        head if head.contains("next_token=more") => request.send(200, "", node.to_string()),
+        _ => request.send(200, "X-Nomad-NextToken: more\r\n", "[]"),
+    });
+    let ended =
+        sh(format!("NOMAD_ADDR={} JOBCELL_NOMAD_TIMEOUT=2 jobcell submit --engine nomad true", web.url(""))).run();
+    assert!(ended.status(125).stderr.contains("it may have been taken, so repeat the submit with --id j"), "{ended}");
+    assert!(TRIES.load(Ordering::Relaxed) > 1);
+}
