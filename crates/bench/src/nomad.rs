@@ -2,10 +2,7 @@
 
 use std::{thread, time::Duration};
 
-use jobcell_tests::{
-    Process,
-    nomad::Cluster,
-};
+use jobcell_tests::{Process, nomad::Cluster};
 use serde_json::json;
 
 use crate::{
@@ -51,8 +48,11 @@ pub fn memory() {
             tasks(cluster, driver, TASKS, &["sleep", "600"], "Running");
             thread::sleep(Duration::from_secs(3));
             let mut all = cluster.agent("client1").family();
-            let is_ours = |process: &Process| process.name().starts_with("jobcell") || process.name() == "nomad-driver-jo";
-            all.retain(|it| *it != cluster.agent("client1") && it.name() != "busybox" && is_ours(it) == (driver == "jobcell"));
+            let is_ours =
+                |process: &Process| process.name().starts_with("jobcell") || process.name() == "nomad-driver-jo";
+            all.retain(|it| {
+                *it != cluster.agent("client1") && it.name() != "busybox" && is_ours(it) == (driver == "jobcell")
+            });
             let kib = all.iter().map(pss).sum::<f64>() / TASKS as f64;
             println!("  {driver:<44}{kib:>9.0} KiB  for each task, in {} processes", all.len());
             cluster.ok(format_args!("nomad job stop -detach {driver}"));
@@ -74,10 +74,12 @@ pub fn rate() {
             println!("  {name:<44}{rate:>9.1} /s   and {server:.2} ms of the server's CPU for each");
             rate
         };
-        let [theirs, ours] = ["exec", "jobcell"]
-            .map(|driver| rate(&format!("tasks of {driver}"), TASKS, &|| tasks(cluster, driver, TASKS, &["true"], "Complete")));
+        let [theirs, ours] = ["exec", "jobcell"].map(|driver| {
+            rate(&format!("tasks of {driver}"), TASKS, &|| tasks(cluster, driver, TASKS, &["true"], "Complete"))
+        });
         let jobcell = product("jobcell");
-        let submit = |options| drop(cluster.ok(format_args!("{} {SUBMIT} {options} /bin/busybox true", jobcell.display())));
+        let submit =
+            |options| drop(cluster.ok(format_args!("{} {SUBMIT} {options} /bin/busybox true", jobcell.display())));
         let array = rate("jobs of an array", JOBS, &|| submit(format!("--id array --array 1-{JOBS}")));
         let stored = cluster.get("job/jobcell-array/allocations").to_string().len() / JOBS;
         println!("  {:<44}{stored:>9} B    for each job of the array", "allocations on the server");

@@ -21,7 +21,7 @@ pub const DRIVER: &str = "jobcell";
 pub const PROGRESS: &str = "progress";
 /// The node's attribute that lists the operator's `allowed_paths`, in JSON.
 pub const ALLOWED_PATHS: &str = "driver.jobcell.allowed_paths";
-/// The directory of an allocation that has one for each task's journal and items' logs.
+/// The driver's directory in a task's, with the journal and an array's logs. The task does not see it.
 pub const STATE: &str = ".jobcell";
 /// The most jobs of one allocation, since each of its events repeats all their reports.
 pub const MOST_IN_ALLOCATION: u32 = 250;
@@ -123,7 +123,7 @@ impl Item {
     }
 }
 
-/// The name of a job's log, in its task's directory in [`STATE`].
+/// The name of a job's log, in [`STATE`].
 pub fn log_name(index: u32, stderr: bool) -> String {
     format!("{index}.{}", if stderr { "stderr" } else { "stdout" })
 }

@@ -16,7 +16,7 @@ use crate::array::{STATE, log_name};
 pub struct Files {
     allocation: PathBuf,
     task: String,
-    /// The task's directory in [`STATE`].
+    /// The task's [`STATE`].
     pub own: PathBuf,
 }
 
@@ -47,8 +47,8 @@ fn write_public(path: &Path, text: &str) -> io::Result<()> {
 impl Files {
     pub fn open(task: &TaskConfig) -> io::Result<Self> {
         let allocation = PathBuf::from(&task.alloc_dir);
-        let own = allocation.join(STATE).join(&task.name);
-        make_private(&allocation.join(STATE)).and_then(|()| make_private(&own))?;
+        let own = allocation.join(&task.name).join(STATE);
+        make_private(&own)?;
         Ok(Self { allocation, task: task.name.clone(), own })
     }
 

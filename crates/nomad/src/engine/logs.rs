@@ -26,7 +26,7 @@ impl Nomad {
         offset: &mut usize,
         sink: &mut dyn Write,
     ) -> Result<io::Result<bool>, Problem> {
-        let (path, file) = (format!("client/fs/readat/{allocation}"), format!("{STATE}/{TASK}/{name}"));
+        let (path, file) = (format!("client/fs/readat/{allocation}"), format!("{TASK}/{STATE}/{name}"));
         loop {
             let query = [("path", &*file), ("offset", &offset.to_string()), ("limit", &CHUNK.to_string())];
             let bytes = match self.http.send(Method::GET, &path, &query, &Value::Null, Duration::ZERO) {
