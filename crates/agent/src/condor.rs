@@ -20,8 +20,8 @@ use tokio::{sync::Notify, task::spawn_blocking, time};
 
 pub use self::scribe::flush;
 use crate::{
-    api::{Code, Problem},
-    place::{Key, Scope},
+    api::{Code, Problem, State},
+    place::{Key, Place, Scope},
     queue::{Action, Applied, Handle, Host},
 };
 
@@ -69,14 +69,19 @@ impl Host {
         self.home.path().join("execute")
     }
 
-    pub fn site<'a>(&'a self, directory: &'a Path) -> Site<'a> {
-        Site { program: &self.condor.program, directory, home: self.home.path(), machine: self.machine() }
+    /// Has a directory for each job that keeps something between its runs, named `CLUSTER.PROCESS`.
+    pub fn spool_directory(&self) -> PathBuf {
+        self.home.path().join("spool")
+    }
+
+    pub fn site<'a>(&'a self, directory: &'a Path, spool: &'a Path) -> Site<'a> {
+        Site { program: &self.condor.program, directory, spool, home: self.home.path(), machine: self.machine() }
     }
 
     /// Refuses a job that could not run here.
     pub fn check_ad(&self, ad: &Ad) -> Result<Needs, Problem> {
-        let (launch, needs) =
-            Launch::new(ad, self.site(self.home.path())).map_err(|fault| Code::Invalid.because(fault))?;
+        let (launch, needs) = Launch::new(ad, self.site(self.home.path(), self.home.path()))
+            .map_err(|fault| Code::Invalid.because(fault))?;
         self.pool.check(&launch.spec).map(|()| needs).map_err(|error| Code::Conflict.because(error))
     }
 }
@@ -132,12 +137,36 @@ async fn keep_watch(queue: &Handle) {
         time::sleep(pause).await;
         let began = Instant::now();
         let any = review(queue).await;
+        let _tried_again_later = clear_spool(queue).await;
         // With many jobs, it takes no more than a tenth of the time.
         pause = PERIOD.max(began.elapsed().min(PERIOD * 6) * 10);
         if any == Ok(false) {
             queue.host.condor.for_policies.notified().await;
         }
     }
+}
+
+/// Removes what was kept for jobs that have left the queue.
+async fn clear_spool(queue: &Handle) -> Result<(), Problem> {
+    let parent = queue.host.spool_directory();
+    let place = |name: &str| name.split_once('.').and_then(|(batch, proc)| batch.parse().ok().zip(proc.parse().ok()));
+    let kept = fs::read_dir(&parent).into_iter().flatten().flatten();
+    let kept: Vec<Place> = kept.filter_map(|it| place(it.file_name().to_str()?)).collect();
+    for some in kept.chunks(1000).map(<[Place]>::to_vec) {
+        let over = queue.call(move |queue| {
+            let mut over = Vec::new();
+            for (batch, proc) in some {
+                let has_left = queue.store.entry((batch, proc))?.is_none_or(|entry| entry.state == State::Ended);
+                over.extend(has_left.then(|| format!("{batch}.{proc}")));
+            }
+            Ok(over)
+        });
+        let (over, parent) = (over.await?, parent.clone());
+        let removed =
+            spawn_blocking(move || over.iter().for_each(|name| drop(jobcell_stage::tree::remove(&parent.join(name)))));
+        let _ = time::timeout(PERIOD, removed).await;
+    }
+    Ok(())
 }
 
 /// Gives whether there was any job to look at.

@@ -37,6 +37,7 @@ use tokio::sync::oneshot;
 
 use ahead::Ahead;
 pub use change::{Action, Applied};
+pub use condor::Intake;
 pub use handle::Handle;
 pub use remove::Garbage;
 

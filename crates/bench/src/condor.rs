@@ -1,4 +1,4 @@
-//! Submit files, beside HTCondor itself, whose programs `tools/bench` unpacks into `HTCONDOR`.
+//! Submit files, beside HTCondor itself, whose programs `tools/setup` unpacks.
 
 use std::{
     env, fs,
@@ -6,7 +6,7 @@ use std::{
     process::{Command, Stdio},
 };
 
-use jobcell_tests::write;
+use jobcell_tests::{HTCONDOR, write};
 use tempfile::TempDir;
 
 use crate::{
@@ -25,14 +25,14 @@ const SCRIPT: &str = r#"set -e
     for count in 1 1 1 1 1 "$1"; do
         rm -f log
         start=$(date +%s%N)
-        condor_submit job.sub -queue "$count" >/dev/null
-        condor_wait log >/dev/null
+        condor_submit -terse job.sub -queue "$count" >/dev/null
+        condor_wait -wait 300 log >/dev/null
         echo $(($(date +%s%N) - start))
         test "$(grep -c 'return value 0' log)" = "$count"
     done"#;
 
 fn htcondor(directory: &str) -> String {
-    format!("{}/usr/{directory}", env::var("HTCONDOR").expect("HTCONDOR, which tools/bench sets"))
+    format!("{HTCONDOR}/{directory}")
 }
 
 /// A directory for any user, with `job.sub`.
@@ -77,8 +77,10 @@ fn submit_and_wait(name: &str, mut shell: Command, programs: &str) -> (f64, f64)
 
 pub fn beside_a_pool() {
     println!("condor_submit and condor_wait, for one `true` and for {JOBS}");
-    let mut pool = Command::new("unshare");
-    pool.args(["-n", concat!(env!("CARGO_MANIFEST_DIR"), "/../../tools/condor-pool")]).args(AS_USER).arg("sh");
+    let tool = |name| format!("{}/../../tools/{name}", env!("CARGO_MANIFEST_DIR"));
+    // Its own nest removes the cgroups that it leaves.
+    let mut pool = Command::new(tool("nest"));
+    pool.args(["unshare", "-n", &tool("condor-pool")]).args(AS_USER).arg("sh");
     pool.env("POOL_CONFIG", TUNED);
     let theirs = submit_and_wait("a tuned pool", pool, &format!("{}:{}", htcondor("sbin"), htcondor("bin")));
 

@@ -1,13 +1,16 @@
 //! `jobcell --condor-start PROGRAM ARGUMENT...`: the first step of a job that came from a submit file. It runs inside
 //! the job, as its user, so it opens the job's files with no more rights than the job has. It then becomes the program,
-//! and stays only to start the nodes of a parallel job, or to restart a program that exits after each checkpoint.
+//! and stays only to start the nodes of a parallel job, to keep checkpoints, or to move URLs.
+
+mod files;
+mod plugins;
 
 use std::{
     env,
     fs::{self, File},
     io,
     os::unix::{
-        fs::{PermissionsExt, symlink},
+        fs::PermissionsExt,
         process::{CommandExt, ExitStatusExt},
     },
     path::{Path, PathBuf},
@@ -21,16 +24,19 @@ use std::{
 use jobcell::OWN_FAILURE;
 use jobcell_cli::say;
 use jobcell_condor::{
-    launch::{FAILURE, START_VARIABLE, Start},
+    launch::{ORDER, Remotes, START_VARIABLE, Start, leave_failure},
     log::Reason,
     universe::NODE,
 };
 use rustix::process::{Resource, Rlimit};
 use signal_hook::consts::signal::*;
 
+use self::files::Stamps;
+
 /// HTCondor's codes for a hold.
 const CANNOT_EXECUTE: i64 = 6;
 const CANNOT_OPEN: [i64; 3] = [8, 7, 7];
+const CANNOT_CHECKPOINT: i64 = 36;
 
 fn failed(code: i64, what: impl std::fmt::Display) -> impl FnOnce(io::Error) -> Reason {
     move |error| Reason::new(format!("{what}: {error}"), code, error.raw_os_error().unwrap_or(0).into())
@@ -97,6 +103,10 @@ impl Node {
             );
             command.env("_CONDOR_PROCNO", number.to_string()).env("_CONDOR_NPROCS", nodes.to_string());
             command.env("_CONDOR_REMOTE_SPOOL_DIR", directory);
+            let gpus = env::var("CUDA_VISIBLE_DEVICES").ok().filter(|_| env::var_os("JOBCELL_GIVEN_GPUS").is_some());
+            let gpus: Vec<_> = gpus.iter().flat_map(|gpus| gpus.split(',')).collect();
+            let own = gpus.chunks((gpus.len() / nodes.max(1) as usize).max(1)).nth(number as usize);
+            command.envs(own.map(|own| ("CUDA_VISIBLE_DEVICES", own.join(","))));
         }
         for (stream, path) in start.streams.iter().enumerate().filter_map(|(at, it)| Some((at, numbered(it.as_ref()?))))
         {
@@ -141,15 +151,23 @@ fn run_nodes(nodes: &mut [Node], wait_for_all: bool) -> Result<ExitStatus, Reaso
     children[0].wait().map_err(failed(CANNOT_EXECUTE, "Failed to wait for the program"))
 }
 
-fn start_program(start: &Start) -> Result<ExitStatus, Reason> {
+fn start_program(start: &mut Start) -> Result<ExitStatus, Reason> {
     if let Some(refusal) = &start.refusal {
         return Err(Reason::new(refusal, CANNOT_EXECUTE, 0));
     }
-    if start.nodes.is_none() && start.checkpoint.is_none() {
+    if start.nodes.is_none() && start.spool.is_none() && start.remotes.inputs.is_empty() {
         let mut node = Node::new(start, 0)?;
         let error = node.command.exec();
         return Err(node.failure(error));
     }
+    let directory = PathBuf::from(&start.directory.0);
+    plugins::fetch(&start.remotes, &directory)?;
+    let cannot_save = || failed(CANNOT_CHECKPOINT, "Failed to keep or restore the checkpoint");
+    let stamps = start.in_scratch.then(Stamps::now).transpose().map_err(cannot_save())?;
+    let changed = || stamps.as_ref().map_or(Ok(Vec::new()), Stamps::changed);
+    let spool = start.spool.as_ref().map(|[spool, _]| PathBuf::from(&spool.0));
+    start.append |= spool.as_deref().map_or(Ok(false), files::restore).map_err(cannot_save())?;
+    let start = &*start;
     let nodes = (0..start.nodes.unwrap_or(1).max(1)).map(|number| Node::new(start, number));
     let mut nodes = nodes.collect::<Result<Vec<_>, _>>()?;
     // The keeper signals every process of the job, so there is nothing to pass on.
@@ -159,31 +177,56 @@ fn start_program(start: &Start) -> Result<ExitStatus, Reason> {
     }
     loop {
         let status = run_nodes(&mut nodes, start.wait_for_all || start.checkpoint.is_some())?;
-        if start.checkpoint.is_none() || status.code() != start.checkpoint || signalled.load(Ordering::Relaxed) {
-            return Ok(status);
+        let is_signalled = signalled.load(Ordering::Relaxed);
+        // A signal may also be the job's own, and an order may have come too late.
+        let is_stopped = is_signalled && directory.join(ORDER).is_symlink();
+        let has_checkpoint = start.checkpoint.is_some() && status.code() == start.checkpoint;
+        if let Some(spool) = spool.as_ref().filter(|_| has_checkpoint || (is_stopped && start.saves_when_stopped)) {
+            let names = start.saved.as_ref().map_or_else(changed, |names| Ok(names.iter().map(Into::into).collect()));
+            names.and_then(|names| files::save(spool, &names)).map_err(cannot_save())?;
         }
+        if has_checkpoint && !is_signalled {
+            continue;
+        }
+        let new = changed().map_err(failed(CANNOT_EXECUTE, "Failed to list the scratch"))?;
+        let sent = start.spool.as_ref().filter(|_| !is_stopped);
+        let sent = sent.map(|spool| plugins::send(&start.remotes, status, &new, &directory, spool)).transpose();
+        hide(&start.remotes, &new, sent.as_ref().ok().and_then(Option::as_deref).unwrap_or_default());
+        return sent.map(|_| status);
     }
+}
+
+/// Removes what the steward would take for new files to bring back: those that a plugin has fetched, or has `sent`.
+fn hide(remotes: &Remotes, new: &[PathBuf], sent: &[PathBuf]) {
+    if !remotes.are_required {
+        let fetched = remotes.inputs.iter().map(|input| Path::new(&input.name));
+        let unchanged = fetched.filter(|name| !new.iter().any(|new| new == name));
+        unchanged.chain(sent.iter().map(PathBuf::as_path)).for_each(|name| drop(fs::remove_file(name)));
+    }
+}
+
+/// Ends this process with a signal, and without a core.
+pub fn die_of(signal: i32) {
+    let _ = rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
+    let _ = signal_hook::low_level::emulate_default_handler(signal);
+    let _ = signal_hook::low_level::raise(signal);
 }
 
 /// Ends as the program has.
 pub fn run() -> u8 {
-    let Some(start) = env::var(START_VARIABLE).ok().and_then(|json| serde_json::from_str::<Start>(&json).ok()) else {
+    let Some(mut start) = env::var(START_VARIABLE).ok().and_then(|json| serde_json::from_str::<Start>(&json).ok())
+    else {
         say("this job's ad is missing from the agent's store: submit it again");
         return OWN_FAILURE;
     };
-    match start_program(&start) {
+    match start_program(&mut start) {
         Ok(status) => {
-            if let Some(signal) = status.signal() {
-                let _ = rustix::process::setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
-                let _ = signal_hook::low_level::emulate_default_handler(signal);
-                let _ = signal_hook::low_level::raise(signal);
-            }
+            status.signal().into_iter().for_each(die_of);
             status.code().map_or(OWN_FAILURE, |code| code as u8)
         }
-        Err(Reason { text, code, subcode }) => {
-            let text: String = text.chars().take(900).collect();
-            let _ = symlink(format!("{code} {subcode} {text}"), Path::new(&start.directory).join(FAILURE));
-            say(jobcell::Text::new(text));
+        Err(reason) => {
+            let _ = leave_failure(Path::new(&start.directory), &reason);
+            say(jobcell::Text::new(reason.text));
             OWN_FAILURE
         }
     }

@@ -5,6 +5,7 @@
 #![no_main]
 
 mod condor_start;
+mod condor_wrapper;
 
 use std::{env, ffi::c_int, os::unix::process::CommandExt, path::Path, process::Command};
 
@@ -27,7 +28,8 @@ enum Jobcell {
 extern "C" fn main() -> c_int {
     let called = env::args_os().next().unwrap_or_default();
     if let Some(command) = Path::new(&called).file_name().and_then(|name| name.to_str()?.strip_prefix("condor_")) {
-        return hand_over(CONDOR, Some(command), 1).into();
+        return if command == "job_wrapper" { condor_wrapper::run() } else { hand_over(CONDOR, Some(command), 1) }
+            .into();
     }
     let status = match env::args_os().nth(1).as_deref().and_then(|command| command.to_str()) {
         Some("condor") => hand_over(CONDOR, None, 2),

@@ -4,6 +4,7 @@
 //! It is a list of [`STEPS`]. Before the first, it makes a [`Record`] and holds its lock. A record whose lock is free
 //! belongs to a steward that was killed, and the next one undoes its steps by the same call.
 
+mod condor;
 mod delivery;
 mod disk;
 mod errand;
@@ -34,14 +35,17 @@ use self::{home::Home, record::Record};
 
 /// Prepared from first to last; concluded and undone from last to first.
 const STEPS: &[Step] = &[
+    condor::BEGIN,
     image::STEP,
     scratch::MAKE,
+    condor::BEFORE_TRANSFER,
     inputs::STEP,
     scratch::ENTER,
     members::STEP,
     network::STEP,
     outputs::STEP,
     disk::STEP,
+    condor::FINISH,
 ];
 
 /// One thing that a job may need.
@@ -73,6 +77,9 @@ struct Task<'a> {
     outputs: Vec<Output>,
     delivery: Option<delivery::Delivery>,
     disk: Option<disk::Limit>,
+    /// The words that will precede the command.
+    first_step: Vec<Text>,
+    hooked: Option<condor::Hooked>,
 }
 
 /// Why a job does not start.
@@ -128,9 +135,22 @@ fn carry_out(post: &mut Post, record: &Record) -> Result<Report, Halt> {
     }
     let account = post.account(spec.user.as_deref().filter(|_| spec.image.is_none()))?;
     let rights = account.map_or(Rights::Own, |it| Rights::Of { uid: it.uid, gid: it.gid, groups: it.groups });
-    let mut task = Task { post, spec, record, rights, runs_as: None, outputs: Vec::new(), delivery: None, disk: None };
+    let mut task = Task {
+        post,
+        spec,
+        record,
+        rights,
+        runs_as: None,
+        outputs: Vec::new(),
+        delivery: None,
+        disk: None,
+        first_step: Vec::new(),
+        hooked: None,
+    };
     STEPS.iter().try_for_each(|step| (step.prepare)(&mut task))?;
-    let mut report = task.post.run(&task.spec, task.disk.as_mut().map(|limit| limit as &mut dyn Warden))??;
+    let hooked = task.hooked.as_mut().map(|hooked| hooked as &mut dyn Warden);
+    let mut report =
+        task.post.run(&task.spec, task.disk.as_mut().map(|limit| limit as &mut dyn Warden).or(hooked))??;
     // An earlier attempt or another member may have made outputs, though the last one to start did not.
     if report.outcome != Outcome::FailedToStart || report.restarts > 0 || !report.members.is_empty() {
         STEPS.iter().rev().for_each(|step| (step.conclude)(&mut task, &mut report));

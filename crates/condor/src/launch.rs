@@ -5,21 +5,26 @@
 
 mod needs;
 mod transfer;
+mod urls;
 
 use std::{
+    io,
     path::{Path, PathBuf},
     time::Duration,
 };
 
-use jobcell_core::{JobSpec, Rlimit, Size, Span, Text};
+use jobcell_core::{JobSpec, Rlimit, Size, Span, Text, surroundings::Url};
 use serde::{Deserialize, Serialize};
 
 pub use self::{
     needs::Needs,
     transfer::{inputs, transfers},
+    urls::{Remote, Remotes},
 };
 use crate::{
     classad::{Ad, Dialect, Expr, Scope, Value},
+    hooks,
+    log::Reason,
     universe, words,
 };
 
@@ -30,6 +35,8 @@ pub const START_VARIABLE: &str = "JOBCELL_CONDOR_START";
 /// In the job's directory: a link whose text is `CODE SUBCODE REASON`, if the program could not be started. A link
 /// appears whole, and the agent reads it without opening anything of the user's.
 pub const FAILURE: &str = ".failure";
+/// In the job's directory: a link whose text is `hold`, `remove` or `evict`, once the job is being stopped for that.
+pub const ORDER: &str = ".order";
 /// Where a container finds the job's directory, and what else it needs of the host.
 const INSIDE: &str = "/.condor";
 /// The variables that tell libraries how many threads to use.
@@ -69,6 +76,16 @@ pub struct Start {
     pub wait_for_all: bool,
     /// The exit code at which the program is started again.
     pub checkpoint: Option<i32>,
+    /// A directory that outlasts this run, and its path on the host.
+    pub spool: Option<[Text; 2]>,
+    /// The files of a checkpoint. Without a list, they are the new ones.
+    pub saved: Option<Vec<String>>,
+    /// Whether it makes a checkpoint when it is stopped.
+    pub saves_when_stopped: bool,
+    /// The URLs that it moves itself.
+    pub remotes: Remotes,
+    /// The keyword of its hooks, and its directory on the host.
+    pub hooks: Option<(String, Text)>,
     /// Why it is to be held at once.
     pub refusal: Option<String>,
 }
@@ -80,6 +97,8 @@ pub struct Site<'a> {
     pub program: &'a Path,
     /// A directory for this one run.
     pub directory: &'a Path,
+    /// A directory for all its runs.
+    pub spool: &'a Path,
     /// The agent's home.
     pub home: &'a Path,
     /// The machine's ad.
@@ -93,6 +112,8 @@ pub struct Launch {
     pub spec: JobSpec,
     /// What to put into its directory: each name with its text.
     pub files: Vec<(&'static str, String)>,
+    /// Whether it needs its spool.
+    pub spools: bool,
 }
 
 /// Expands `$$(Attribute)`, `$$(Attribute:default)` and `$$([expression])` from the machine's ad.
@@ -147,8 +168,16 @@ pub fn streams(ad: &Ad) -> [Option<String>; 3] {
     ["In", "Out", "Err"].map(|stream| {
         let name = ad.given(stream).filter(|name| name != "/dev/null")?;
         let remapped = transfer::remap(ad, "TransferOutputRemaps", &name).filter(|_| stream != "In" && transfers(ad));
-        Some(path(ad, &remapped.unwrap_or(name)).to_string_lossy().into())
+        let name = remapped.unwrap_or(name);
+        let name = urls::local(&name);
+        Some(if Url::split(name).is_some() { name.into() } else { path(ad, name).to_string_lossy().into() })
     })
+}
+
+/// Leaves word in a job's directory that it is to be held.
+pub fn leave_failure(directory: &Path, Reason { text, code, subcode }: &Reason) -> io::Result<()> {
+    let text: String = text.chars().take(900).filter(|c| *c != '\0').collect();
+    std::os::unix::fs::symlink(format!("{code} {subcode} {text}"), directory.join(FAILURE))
 }
 
 impl Launch {
@@ -157,7 +186,9 @@ impl Launch {
         let needs = Needs::of(ad, site.machine)?;
         let (mut ad, slot) = (ad.clone(), needs.slot(site.machine));
         let late = ["Cmd", "Args", "Arguments", "Environment", "In", "Out", "Err", "TransferInput", "TransferOutput"];
-        for name in late.into_iter().chain(["TransferOutputRemaps", "ContainerImage", "DockerImage"]) {
+        for name in
+            late.into_iter().chain(["TransferOutputRemaps", "OutputDestination", "ContainerImage", "DockerImage"])
+        {
             if let Some(text) = ad.text(name).filter(|text| text.contains("$$(")) {
                 ad.set(name, expand(&text, &ad, &slot).map_err(fault(name))?);
             }
@@ -174,18 +205,33 @@ impl Launch {
             nodes: (ad.int("JobUniverse") == Some(universe::PARALLEL)).then_some(needs.nodes),
             wait_for_all: ad.text("ParallelShutdownPolicy").is_some_and(|it| it.eq_ignore_ascii_case("WAIT_FOR_ALL")),
             checkpoint: ad.int("SuccessCheckpointExitCode").map(|code| code as i32),
-            refusal: None,
+            hooks: hooks::keyword(ad, site.machine)
+                .map_err(fault("HookKeyword"))?
+                .map(|it| (it, Text::new(site.directory))),
+            ..Start::default()
         };
-        let program = ad.given("Cmd").ok_or("name the program to run, also for a container").map_err(fault("Cmd"))?;
+        if let Some(at) = start.streams.iter().position(|it| it.as_deref().and_then(Url::split).is_some()) {
+            return Err(fault(["In", "Out", "Err"][at])("a standard stream cannot be a URL: name a file"));
+        }
+        // An image has a command of its own. A job whose ad is lost has no `Cmd` at all.
+        let program = ad.text("Cmd").filter(|program| !program.is_empty() || transfer::image(ad).is_some());
+        let program = program.ok_or("name the program to run").map_err(fault("Cmd"))?;
         let program = if start.in_scratch {
-            transfer::arrange(ad, &program, start.nodes, &mut spec)?
+            transfer::arrange(ad, &program, site.machine, &mut start, &mut spec)?
         } else {
-            spec.workdir = Some(Text::new(workdir));
+            // Hooks are a steward's work.
+            (spec.workdir, spec.scratch) = (Some(Text::new(workdir)), start.hooks.is_some());
             path(ad, &program).to_string_lossy().into()
         };
+        let sends = !start.remotes.outputs.is_empty() || start.remotes.rest.is_some();
+        let spools = start.nodes.is_none() && (start.checkpoint.is_some() || start.saves_when_stopped || sends);
+        start.spool = spools.then(|| [site.spool; 2].map(Text::new));
         let arguments = words::arguments(ad).map_err(fault("Arguments"))?;
         let starter = transfer::contain(ad, site, &mut start, &mut spec)?;
-        let words = [START_ARGUMENT, &program].into_iter().chain(arguments.iter().map(String::as_str));
+        let words = [START_ARGUMENT, &program]
+            .into_iter()
+            .filter(|word| !word.is_empty())
+            .chain(arguments.iter().map(String::as_str));
         spec.command = [Text::new(starter)].into_iter().chain(words.map(Text::new)).collect();
 
         let mut set = |name: &str, value: &str| spec.env.insert(Text::new(name), Text::new(value));
@@ -216,7 +262,7 @@ impl Launch {
         let mut files = vec![(".job.ad", ad.to_string()), (".machine.ad", slot.to_string())];
         // They are mounted on these.
         files.extend(spec.image.iter().flat_map(|_| ["jobcell", "0", "1", "2"].map(|name| (name, String::new()))));
-        Ok((Self { spec, files }, needs))
+        Ok((Self { spec, files, spools }, needs))
     }
 
     /// A run that only says why the job is to be held.
@@ -225,11 +271,16 @@ impl Launch {
         spec.workdir = Some(Text::new("/"));
         let refusal = Some(fault.to_string().chars().take(500).collect());
         Start { directory: Text::new(site.directory), refusal, ..Start::default() }.attach(&mut spec);
-        Self { spec, files: Vec::new() }
+        Self { spec, files: Vec::new(), spools: false }
     }
 }
 
 impl Start {
+    /// That of a job which came from a submit file.
+    pub fn of(spec: &JobSpec) -> Option<Self> {
+        serde_json::from_str(spec.env.get(&Text::new(START_VARIABLE))?.to_str()?).ok()
+    }
+
     fn attach(&self, spec: &mut JobSpec) {
         spec.env.insert(Text::new(START_VARIABLE), Text::new(serde_json::to_string(self).unwrap_or_default()));
     }

@@ -7,6 +7,7 @@
 //! ```
 
 pub mod classad;
+pub mod hooks;
 pub mod launch;
 pub mod life;
 pub mod log;

@@ -42,6 +42,16 @@ pub enum Order {
     Vacate,
 }
 
+/// Says in an ad how its program has ended.
+pub fn note_exit(ad: &mut Ad, report: &Report) {
+    ad.set("ExitBySignal", report.signal.is_some());
+    ["ExitCode", "ExitSignal"].iter().for_each(|name| drop(ad.remove(name)));
+    match report.signal {
+        Some(signal) => ad.set("ExitSignal", signal.number()),
+        None => ad.set("ExitCode", i64::from(report.exit_code.unwrap_or(0))),
+    }
+}
+
 /// One job.
 #[derive(Debug, Clone)]
 pub struct Job {
@@ -361,12 +371,7 @@ impl Job {
 
     fn exited(&mut self, report: &Report) -> Status {
         self.count("NumJobCompletions");
-        self.ad.set("ExitBySignal", report.signal.is_some());
-        ["ExitCode", "ExitSignal"].iter().for_each(|name| drop(self.ad.remove(name)));
-        match report.signal {
-            Some(signal) => self.ad.set("ExitSignal", signal.number()),
-            None => self.ad.set("ExitCode", i64::from(report.exit_code.unwrap_or(0))),
-        }
+        note_exit(&mut self.ad, report);
         if let Some(reason) = self.because("OnExitHold") {
             self.write(Event::Evicted(&reason));
             return self.hold(&reason);

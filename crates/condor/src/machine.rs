@@ -30,9 +30,17 @@ pub fn ad(cpus: f64, memory_bytes: u64, disk_bytes: u64, gpus: u64) -> Ad {
     ad.set("CondorVersion", crate::banner());
     ad.set("OpSys", "LINUX");
     ad.set("Arch", std::env::consts::ARCH.replace("x86_64", "X86_64"));
-    for ability in ["FileTransfer", "Container", "Docker", "DockerURL", "IOProxy", "SelfCheckpointTransfers"] {
+    for ability in
+        ["FileTransfer", "Container", "Docker", "DockerURL", "IOProxy", "JobTransferPlugins", "SelfCheckpointTransfers"]
+    {
         ad.set(&format!("Has{ability}"), true);
     }
+
+    let fetchers = std::env::vars_os()
+        .filter_map(|(name, _)| Some(name.to_str()?.strip_prefix("JOBCELL_FETCHER_")?.to_ascii_lowercase()));
+    let schemes: Vec<_> = ["file", "ftp", "http", "https"].map(String::from).into_iter().chain(fetchers).collect();
+    ad.set("HasFileTransferPluginMethods", schemes.join(","));
+    crate::hooks::advertise(&mut ad);
 
     let release = read("/etc/os-release");
     let field = |name| release.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim_matches('"');

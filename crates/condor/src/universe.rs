@@ -2,6 +2,8 @@
 
 /// The usual one, with or without a container.
 pub const VANILLA: i64 = 5;
+/// The same as [`LOCAL`], on one machine.
+pub const SCHEDULER: i64 = 7;
 /// Several nodes that start together.
 pub const PARALLEL: i64 = 11;
 /// In the submit directory, with no transfer.
@@ -9,6 +11,11 @@ pub const LOCAL: i64 = 12;
 
 /// What `$(Node)` expands to in the parallel universe, until a node is started.
 pub const NODE: &str = "#pArAlLeLnOdE#";
+
+/// Whether its jobs run in the submit directory, and take no slot.
+pub(crate) fn is_local(universe: Option<i64>) -> bool {
+    matches!(universe, Some(LOCAL | SCHEDULER))
+}
 
 /// A universe's number, and the attribute that it sets to true.
 pub(crate) fn named(name: &str) -> Result<(i64, Option<&'static str>), String> {
@@ -18,6 +25,7 @@ pub(crate) fn named(name: &str) -> Result<(i64, Option<&'static str>), String> {
         "container" => Ok((VANILLA, Some("WantContainer"))),
         "parallel" | "11" => Ok((PARALLEL, None)),
         "local" | "12" => Ok((LOCAL, None)),
-        _ => Err(format!("`{name}` is not supported: write vanilla, local, container, docker or parallel")),
+        "scheduler" | "7" => Ok((SCHEDULER, None)),
+        _ => Err(format!("`{name}` is not supported: write vanilla, local, scheduler, container, docker or parallel")),
     }
 }

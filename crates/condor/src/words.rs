@@ -13,7 +13,7 @@ pub(crate) fn unwrap(text: &str) -> Result<Option<String>, &'static str> {
 }
 
 /// The words of the new syntax, in which `'` groups, and `''` inside a group stands for one.
-pub(crate) fn split(text: &str) -> Result<Vec<String>, &'static str> {
+pub fn split(text: &str) -> Result<Vec<String>, &'static str> {
     let (mut words, mut word, mut quoted) = (Vec::new(), None::<String>, false);
     let mut chars = text.chars().peekable();
     while let Some(c) = chars.next() {

@@ -56,3 +56,6 @@ pub const MISBEHAVE: &str = concat!(env!("OUT_DIR"), "/misbehave");
 pub const LAYOUT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/layout.sh");
 /// A mebibyte.
 pub const MIB: u64 = 1 << 20;
+
+/// Where `tools/setup` has unpacked HTCondor, so that all users reach it.
+pub const HTCONDOR: &str = "/var/cache/jobcell/htcondor/usr";

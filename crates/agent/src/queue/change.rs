@@ -96,10 +96,21 @@ impl Queue {
         let filter = if matches!(action, Action::Retry(_)) { Filter::Failed } else { Filter::Unfinished };
         let entries = self.store.entries(scope, filter, false, PER_CALL)?;
         so_far.rest = entries.get(PER_CALL as usize - 1).map(|last| scope.after(last.slice.end()));
-        for entry in entries {
+        // Each job of a cluster has an ad to change, so it counts as a row.
+        let mut ads_left = PER_CALL;
+        for mut entry in entries {
+            if self.store.is_periodic(entry.slice.batch)?.is_some() {
+                entry.slice.last = entry.slice.last.min(entry.slice.first + ads_left - 1);
+                ads_left -= entry.slice.count() as u32;
+            }
+            let end = entry.slice.end();
             match self.apply_to(entry, action, &mut so_far) {
                 Err(Error::Refused(problem)) => drop(so_far.refusal.get_or_insert(problem)),
                 other => other?,
+            }
+            if ads_left == 0 {
+                so_far.rest = Some(scope.after(end));
+                break;
             }
         }
         Ok(so_far)

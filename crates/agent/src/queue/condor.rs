@@ -2,6 +2,7 @@
 //! to one of them passes through [`Queue::change_cluster`], which stores its new ad and its records for the event log
 //! in the same transaction, and may turn an end into a hold or another attempt.
 
+mod intake;
 mod requests;
 
 use std::{
@@ -19,6 +20,7 @@ use jobcell_condor::{
     words,
 };
 
+pub use self::intake::Intake;
 use super::Queue;
 use crate::{
     api::{EventKind, State},
@@ -80,14 +82,16 @@ impl Queue {
             return Ok(plain);
         };
         let directory = self.host.execute_directory().join(key.to_string());
-        let site = self.host.site(&directory);
-        let launch::Launch { mut spec, files } = launch::Launch::new(&ad, site)
+        let spool = self.host.spool_directory().join(format!("{}.{}", key.place.0, key.place.1));
+        let site = self.host.site(&directory, &spool);
+        let launch::Launch { mut spec, files, spools } = launch::Launch::new(&ad, site)
             .map_or_else(|fault| launch::Launch::refusal(&fault, site), |(launch, _)| launch);
         let furnish = || {
             let parent = self.host.execute_directory();
-            if !parent.exists() {
-                fs::create_dir(&parent)
-                    .and_then(|()| fs::set_permissions(&parent, PermissionsExt::from_mode(0o711)))?;
+            for top in [parent.clone()].into_iter().chain(spools.then(|| self.host.spool_directory())) {
+                if !top.exists() {
+                    fs::create_dir(&top).and_then(|()| fs::set_permissions(&top, PermissionsExt::from_mode(0o711)))?;
+                }
             }
             // An agent that died may have given it to the user already, so nothing in it can be trusted.
             if directory.exists() {
@@ -98,6 +102,9 @@ impl Queue {
                 |path: &_| plain.identity.iter().try_for_each(|user| chown(path, Some(user.uid), Some(user.gid)));
             for (path, text) in files.iter().map(|(name, text)| (directory.join(name), text)) {
                 fs::write(&path, text).and_then(|()| give(&path.clone()))?;
+            }
+            if spools {
+                DirBuilder::new().mode(0o700).recursive(true).create(&spool).and_then(|()| give(&spool))?;
             }
             give(&directory)
         };
@@ -162,13 +169,19 @@ impl Queue {
         Ok(())
     }
 
-    fn end_condor_job(&mut self, entry: Entry, report: Report, job: &mut Job) -> Result<()> {
-        let failure =
-            self.condor_failure(entry.key()).filter(|_| report.outcome == Outcome::Exited && !report.success());
-        let report = failure.as_ref().map_or(report, |failure| {
-            let status = if (failure.code, failure.subcode) == (6, 2) { 127 } else { 125 };
-            Report::unmeasured(Outcome::FailedToStart, status, &failure.text)
-        });
+    fn end_condor_job(&mut self, entry: Entry, mut report: Report, job: &mut Job) -> Result<()> {
+        let may_have_failed = matches!(report.outcome, Outcome::Exited | Outcome::FailedToStart) && !report.success();
+        let failure = self.condor_failure(entry.key()).filter(|_| may_have_failed);
+        let report = match &failure {
+            None => report,
+            // The program has run, and its files could not be sent or kept.
+            Some(Reason { code: 12 | 36, text, .. }) => {
+                report.message.clone_from(text);
+                report
+            }
+            Some(Reason { code: 6, subcode: 2, text }) => Report::unmeasured(Outcome::FailedToStart, 127, text),
+            Some(Reason { text, .. }) => Report::unmeasured(Outcome::FailedToStart, 125, text),
+        };
         let status = job.ended(&report, failure);
         let ended = Entry { report: Some(report), ..entry };
         if !matches!(status, Status::Held | Status::Idle) {

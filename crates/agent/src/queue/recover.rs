@@ -26,6 +26,7 @@ impl Queue {
     pub(super) fn recover(&mut self) -> Result<()> {
         self.scheduler = Scheduler::new(self.host.capacity);
         self.draining |= self.store.setting::<bool>(DRAINING)?;
+        self.store.unstage_all()?;
         let same_epoch = self.store.setting::<String>(EPOCH)? == self.host.epoch;
         let records = self.host.pool.keys().map_err(std::io::Error::other)?;
         let last_batch = self.store.last_batch()?;

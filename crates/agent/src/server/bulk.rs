@@ -9,10 +9,28 @@ use crate::api::{Code, Problem};
 /// More than the arguments and variables that the kernel passes to a program.
 const MOST_VALUES: u64 = 300_000;
 
-/// The number of values in a JSON value. At the `TOP`, the lines of `each` are left out.
-struct Values<const TOP: bool>(u64);
+/// Fifty for each job of the largest cluster.
+const MOST_IN_ADS: u64 = 5_000_000;
 
-impl<'de, const TOP: bool> Deserialize<'de> for Values<TOP> {
+/// The number of values in a JSON value. At the `TOP`, the lines of `each` are left out. In `ADS` a string is an
+/// expression, which has a value for each operator.
+struct Values<const TOP: bool, const ADS: bool>(u64);
+
+/// The bytes of an expression that are neither in a string nor part of a word.
+fn operators(text: &str) -> u64 {
+    let (mut count, mut quote, mut bytes) = (0, None, text.bytes());
+    while let Some(byte) = bytes.next() {
+        match (quote, byte) {
+            (Some(_), b'\\') => drop(bytes.next()),
+            (Some(_), _) => drop(quote.take_if(|quote| *quote == byte)),
+            (None, b'"' | b'\'') => quote = Some(byte),
+            (None, _) => count += u64::from(!byte.is_ascii_alphanumeric()),
+        }
+    }
+    count
+}
+
+impl<'de, const TOP: bool, const ADS: bool> Deserialize<'de> for Values<TOP, ADS> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Self(1))
     }
@@ -26,17 +44,21 @@ macro_rules! scalars {
     )*};
 }
 
-impl<'de, const TOP: bool> Visitor<'de> for Values<TOP> {
+impl<'de, const TOP: bool, const ADS: bool> Visitor<'de> for Values<TOP, ADS> {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str("JSON")
     }
 
-    scalars!(visit_unit() visit_bool(bool) visit_i64(i64) visit_u64(u64) visit_f64(f64) visit_str(&str));
+    scalars!(visit_unit() visit_bool(bool) visit_i64(i64) visit_u64(u64) visit_f64(f64));
+
+    fn visit_str<E>(self, text: &str) -> Result<Self, E> {
+        Ok(Self(self.0 + if ADS { operators(text) } else { 0 }))
+    }
 
     fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
-        while let Some(Values::<false>(count)) = items.next_element()? {
+        while let Some(Values::<false, ADS>(count)) = items.next_element()? {
             self.0 += count;
         }
         Ok(self)
@@ -47,7 +69,7 @@ impl<'de, const TOP: bool> Visitor<'de> for Values<TOP> {
             self.0 += if TOP && name == "each" {
                 fields.next_value::<IgnoredAny>().map(|_| 1)?
             } else {
-                fields.next_value::<Values<false>>()?.0
+                fields.next_value::<Values<false, ADS>>()?.0
             };
         }
         Ok(self)
@@ -55,9 +77,18 @@ impl<'de, const TOP: bool> Visitor<'de> for Values<TOP> {
 }
 
 pub fn check(body: &[u8]) -> Result<(), Problem> {
-    let Values::<true>(count) = serde_json::from_slice(body).map_err(|error| Code::Invalid.because(error))?;
+    let Values::<true, false>(count) = serde_json::from_slice(body).map_err(|error| Code::Invalid.because(error))?;
     if count > MOST_VALUES {
         let why = format_args!("the request has more than {MOST_VALUES} values outside `each`: split it");
+        return Err(Code::TooLarge.because(why));
+    }
+    Ok(())
+}
+
+pub fn check_ads(body: &[u8]) -> Result<(), Problem> {
+    let Values::<false, true>(count) = serde_json::from_slice(body).map_err(|error| Code::Invalid.because(error))?;
+    if count > MOST_IN_ADS {
+        let why = format_args!("the cluster's ads have more than {MOST_IN_ADS} values and operators: split it");
         return Err(Code::TooLarge.because(why));
     }
     Ok(())
@@ -66,6 +97,14 @@ pub fn check(body: &[u8]) -> Result<(), Problem> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_ad_weighs_as_much_as_its_expressions() {
+        let (sum, text) = ("1+".repeat(MOST_IN_ADS as usize), r#"\"a\\\"'+\""#);
+        assert_eq!(check_ads(format!(r#"{{"base": {{"A": "{text}+\"{sum}\""}}}}"#).as_bytes()), Ok(()));
+        let refusal = check_ads(format!(r#"{{"base": {{"A": "{text}+{sum}1"}}}}"#).as_bytes()).unwrap_err();
+        assert_eq!(refusal.code, Code::TooLarge);
+    }
 
     #[test]
     fn only_each_may_be_long() {

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use jobcell_condor::{life::Job, submit::MOST_JOBS};
+use jobcell_condor::submit::MOST_JOBS;
 
 use super::{Context, routes::Routes};
 use crate::{
     api::{BatchId, Changed, Code, Indexes, JobId, Problem, Selector, condor::*},
     condor::{flush, tell},
     place::Scope,
-    queue::Applied,
+    queue::{Applied, Intake},
 };
 
 type Reply<T> = Result<T, Problem>;
@@ -28,25 +28,15 @@ async fn reserve(it: Context, (): (), NewCluster {}: NewCluster) -> Reply<Reserv
     Ok(Reserved { cluster, machine: Machine { ad: it.queue.host.machine().clone() } })
 }
 
-async fn submit(it: Context, (): (), mut cluster: SubmitCluster) -> Reply<Changed> {
+async fn submit(it: Context, (): (), cluster: SubmitCluster) -> Reply<Changed> {
     let (host, uid, count) = (it.queue.host.clone(), it.caller.uid, cluster.jobs.len());
-    if !(1..=MOST_JOBS).contains(&count) {
-        return Err(Code::Invalid.because(format_args!("a cluster has 1 to {MOST_JOBS} jobs")));
+    let checked = tokio::task::spawn_blocking(move || Intake::new(&host, uid, cluster));
+    let (intake, mut parts) = checked.await.map_err(|error| Code::Unavailable.because(error))??;
+    let (number, last) = (intake.number, parts.pop().unwrap_or_default());
+    for part in parts {
+        it.call(move |queue, caller| queue.stage_ads(caller, number, &part)).await?;
     }
-    let checked = tokio::task::spawn_blocking(move || {
-        let owner = uzers::get_user_by_uid(uid).map_or(uid.to_string(), |user| user.name().to_string_lossy().into());
-        Job::enrol(&mut cluster.base, cluster.cluster, count, &owner);
-        let mut needs = Vec::new();
-        for (changes, proc) in cluster.jobs.iter_mut().zip(0u32..) {
-            jobcell_condor::life::FIXED.iter().for_each(|name| drop(changes.remove(name)));
-            let mut ad = cluster.base.patched(changes);
-            ad.set("ProcId", proc);
-            needs.push(host.check_ad(&ad)?);
-        }
-        Ok::<_, Problem>((cluster, needs))
-    });
-    let (cluster, needs) = checked.await.map_err(|error| Code::Unavailable.because(error))??;
-    it.call(move |queue, caller| queue.submit_cluster(caller, cluster, &needs)).await?;
+    it.call(move |queue, caller| queue.submit_cluster(caller, intake, &last)).await?;
     flush(&it.queue, uid).await;
     Ok(Changed { count: count as u64 })
 }

@@ -47,7 +47,11 @@ async fn read<O: Operation>(request: Request) -> Result<(O::Target, O, Parts), P
     let body =
         body.map_err(|error| if error.is::<LengthLimitError>() { too_large() } else { invalid(&error) })?.to_bytes();
     let operation = if body.len() as u64 > LARGE {
-        let weigh = |body: &[u8]| if O::PATH == Submission::PATH { bulk::check(body) } else { Ok(()) };
+        let weigh = |body: &[u8]| match O::PATH {
+            Submission::PATH => bulk::check(body),
+            crate::api::condor::SubmitCluster::PATH => bulk::check_ads(body),
+            _ => Ok(()),
+        };
         let parsed = tokio::task::spawn_blocking(move || weigh(&body).and_then(|()| parse(&body))).await;
         parsed.map_err(|error| Code::Unavailable.because(error))?
     } else {

@@ -35,9 +35,31 @@ impl Store {
         self.run("REPLACE INTO condor_numbers VALUES (?, ?)", (number, uid)).map(drop)
     }
 
-    /// Uses a number up, and tells whether it was set aside for this user.
-    pub fn claim_number(&self, number: i64, uid: u32) -> Result<bool> {
-        Ok(self.run("DELETE FROM condor_numbers WHERE number = ? AND uid = ?", (number, uid))? > 0)
+    pub fn is_reserved(&self, number: i64, uid: u32) -> Result<bool> {
+        Ok(self.number("SELECT count(*) FROM condor_numbers WHERE number = ? AND uid = ?", (number, uid))? > 0)
+    }
+
+    /// Uses a number up.
+    pub fn claim_number(&self, number: i64) -> Result<()> {
+        self.run("DELETE FROM condor_numbers WHERE number = ?", [number]).map(drop)
+    }
+
+    /// Stores the ad of a job that does not exist yet.
+    pub fn stage_ad(&self, (batch, proc): Place, json: &str) -> Result<()> {
+        self.run("REPLACE INTO condor_ads VALUES (?, ?, ?)", (batch, proc, json)).map(drop)
+    }
+
+    pub fn count_ads(&self, batch: i64) -> Result<u64> {
+        self.number("SELECT count(*) FROM condor_ads WHERE batch = ?", [batch])
+    }
+
+    pub fn unstage(&self, batch: i64) -> Result<()> {
+        self.run("DELETE FROM condor_ads WHERE batch = ?", [batch]).map(drop)
+    }
+
+    /// Forgets the ads of all submits that were cut short.
+    pub fn unstage_all(&self) -> Result<()> {
+        self.run("DELETE FROM condor_ads WHERE batch IN (SELECT number FROM condor_numbers)", []).map(drop)
     }
 
     pub fn add_cluster(&self, batch: i64, base: &Ad) -> Result<()> {

@@ -112,7 +112,8 @@ impl Session {
     /// Never replaces a file, which may be HTCondor's own.
     fn links(&mut self, mut arguments: Arguments) -> Result {
         let (directory, program) = (PathBuf::from(arguments.value("links")?), program()?);
-        let links = COMMANDS.iter().map(|(name, ..)| directory.join(format!("condor_{name}")));
+        let names = COMMANDS.iter().map(|(name, ..)| *name).chain(["job_wrapper"]);
+        let links = names.map(|name| directory.join(format!("condor_{name}")));
         let missing: Vec<_> = links.filter(|link| fs::read_link(link).ok().as_ref() != Some(&program)).collect();
         if let Some(link) = missing.iter().find(|link| link.symlink_metadata().is_ok()) {
             return Err(format!("{} exists and is not jobcell's: choose another directory", link.display()).into());

@@ -84,8 +84,8 @@ impl Files {
 
     fn check_all(&mut self, ad: &Ad, in_container: bool) -> Result<(), Fault> {
         self.check("Iwd", launch::path(ad, "."), Access::EXEC_OK)?;
-        if !(in_container && ad.denies("TransferExecutable")) {
-            self.check("Cmd", launch::path(ad, &ad.text("Cmd").unwrap_or_default()), Access::EXISTS)?;
+        if let Some(program) = ad.given("Cmd").filter(|_| !(in_container && ad.denies("TransferExecutable"))) {
+            self.check("Cmd", launch::path(ad, &program), Access::EXISTS)?;
         }
         for input in launch::inputs(ad).iter().filter(|input| launch::transfers(ad) && Url::split(input).is_none()) {
             self.check("TransferInput", launch::path(ad, input), Access::READ_OK)?;
@@ -101,7 +101,7 @@ impl Files {
 
 fn check(description: &Description, machine: &Ad, options: &Options) -> Result {
     let (anywhere, mut files) = (Path::new("/"), Files::default());
-    let site = Site { program: anywhere, directory: anywhere, home: anywhere, machine };
+    let site = Site { program: anywhere, directory: anywhere, spool: anywhere, home: anywhere, machine };
     for (proc, ad) in description.cluster.ads().enumerate() {
         let checked = Launch::new(&ad, site).and_then(|(launch, _)| {
             // A container has the files of its output mounted, so they must exist.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use jobcell::{
-    Command, JobSpec, Size, Stdio, Text,
+    Command, JobSpec, Size, Span, Stdio, Text,
     surroundings::{Fetch, ImageSource, Output, Pull},
 };
 use jobcell_stage::{ProgressBar, Rights, Settings, fetch::Fetcher, image::Puller, output};
@@ -15,7 +15,7 @@ use rustix::fs::{MemfdFlags, memfd_create};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use serde_json::{Value, to_value};
 
-use crate::steward::{Halt, Task, home::Home};
+use crate::steward::{Halt, Task, condor, home::Home};
 
 pub const ARGUMENT: &str = "--errand";
 
@@ -27,15 +27,29 @@ pub enum Errand {
     Fetch(Vec<Fetch>, Option<Size>),
     /// Gives the outputs that are missing.
     Deliver(Vec<Output>),
+    /// Gives its status and what it has printed.
+    Hook(condor::Call),
+}
+
+/// The job that an errand is for.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Sender {
+    home: Home,
+    id: String,
+    rights: Rights,
+}
+
+impl Sender {
+    pub fn of(task: &Task) -> Self {
+        Self { home: task.record.home.clone(), id: task.record.id.clone(), rights: task.rights.clone() }
+    }
 }
 
 /// An errand's standard input.
 #[derive(Serialize, Deserialize)]
 struct Order {
     errand: Errand,
-    home: Home,
-    id: String,
-    rights: Rights,
+    sender: Sender,
     shows_progress: bool,
 }
 
@@ -58,17 +72,21 @@ pub fn memory_file_with(content: &impl Serialize) -> io::Result<File> {
 }
 
 impl Errand {
-    pub fn run<T: DeserializeOwned>(self, task: &mut Task) -> Result<T, Halt> {
-        let shows_progress = task.post.is_attended() && io::stderr().is_terminal() && !matches!(self, Self::Deliver(_));
-        let (home, id, rights) = (task.record.home.clone(), task.record.id.clone(), task.rights.clone());
-        let order = memory_file_with(&Order { errand: self, home, id, rights, shows_progress })?;
-        let mut answer = memory_file()?;
-
+    /// What runs it, and the file that gets its answer.
+    pub fn command(self, sender: &Sender, shows_progress: bool) -> io::Result<(Command, File)> {
         let mut spec = JobSpec::new(["/proc/self/exe", ARGUMENT]);
         spec.no_namespaces = true;
-        let mut command = Command::from(spec);
+        spec.timeout = if let Self::Hook(call) = &self { call.timeout.map(Span) } else { None };
+        let order = memory_file_with(&Order { errand: self, sender: sender.clone(), shows_progress })?;
+        let (mut command, answer) = (Command::from(spec), memory_file()?);
         command.stdin(order).stdout(answer.try_clone()?);
         command.stderr(if shows_progress { Stdio::inherit() } else { Stdio::null() });
+        Ok((command, answer))
+    }
+
+    pub fn run<T: DeserializeOwned>(self, task: &mut Task) -> Result<T, Halt> {
+        let shows_progress = task.post.is_attended() && io::stderr().is_terminal() && !matches!(self, Self::Deliver(_));
+        let (mut command, mut answer) = self.command(&Sender::of(task), shows_progress)?;
         let ended = task.post.errand(&mut command)?;
         if shows_progress && ended.is_err() {
             let _ = io::stderr().write_all(b"\r\x1b[2K");
@@ -86,7 +104,7 @@ impl Errand {
 
 impl Order {
     fn carry_out(&self) -> io::Result<Value> {
-        let Self { home, id, rights, .. } = self;
+        let Sender { home, id, rights } = &self.sender;
         let progress = &if self.shows_progress { jobcell_stage::progress_bar() } else { ProgressBar::hidden() };
         let work = home.scratch(id).work();
         let done = match &self.errand {
@@ -104,6 +122,7 @@ impl Order {
                 let _ = cache.trim();
                 fetched.map(|()| Value::Null)
             }
+            Errand::Hook(call) => rights.run(|| Ok(to_value(call.make(&work)?)?)),
             Errand::Deliver(outputs) => rights.run(|| Ok(to_value(output::deliver(&work, outputs, id)?)?)),
         };
         progress.finish_and_clear();

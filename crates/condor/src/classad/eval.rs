@@ -142,6 +142,28 @@ impl Frame<'_> {
         }
     }
 
+    /// An expression's value in each record of a list, unless that is undefined. A name stands for its expression.
+    fn in_each(&self, expr: &Expr, records: &Expr) -> Option<Option<Vec<Value>>> {
+        let named = match (&expr.0, expr.compound()) {
+            (Node::Attribute(name), _) => self.scope.my.get(name),
+            (_, Some(Compound::Select(Expr(Node::Attribute(ad)), name))) if ad.is("MY") => self.scope.my.get(name),
+            _ => None,
+        };
+        let within = |record: &Value| {
+            let Value::Record(fields) = record else { return None };
+            let ad: Ad = fields.iter().map(|(name, value)| (name.clone(), value.clone().into())).collect();
+            Some(
+                Frame { scope: Scope { my: &ad, ..self.scope }, outer: Some(self), ..*self }
+                    .eval(named.unwrap_or(expr)),
+            )
+        };
+        match self.eval(records) {
+            Value::Undefined => Some(None),
+            Value::List(records) => records.iter().map(within).collect::<Option<_>>().map(Some),
+            _ => None,
+        }
+    }
+
     fn call(&self, name: &Name, arguments: &[Expr]) -> Value {
         let result = match (&*name.to_ascii_lowercase(), arguments) {
             ("ifthenelse", [condition, yes, no]) => Some(self.choose(condition, yes, no)),
@@ -149,6 +171,12 @@ impl Frame<'_> {
             ("unparse", [Expr(Node::Attribute(name))]) => {
                 Some(self.scope.my.get(name).map(|expr| expr.show(Dialect::Old).to_string()).unwrap_or_default().into())
             }
+            ("evalineachcontext", [expr, ads]) => {
+                self.in_each(expr, ads).map(|all| all.map_or(Value::Undefined, Value::from))
+            }
+            ("countmatches", [expr, ads]) => self
+                .in_each(expr, ads)
+                .map(|all| Value::Int(all.iter().flatten().filter(|value| value.truth() == Some(true)).count() as i64)),
             (name, _) => self.each(arguments.iter()).and_then(|values| functions::call(self, name, &values)),
         };
         result.unwrap_or(Value::Error)

@@ -20,7 +20,8 @@ pub fn call(frame: &Frame, name: &str, arguments: &[Value]) -> Option<Value> {
         ("isstring", [value]) => matches!(value, Str(_)).into(),
         ("islist", [value]) => matches!(value, List(_)).into(),
         ("isclassad", [value]) => matches!(value, Record(_)).into(),
-        ("time", []) => crate::now().into(),
+        ("debug", [value]) => value.clone(),
+        ("time" | "currenttime", []) => crate::now().into(),
 
         ("size" | "int" | "real" | "bool" | "string" | "sum" | "avg" | "min" | "max", [Undefined]) => Undefined,
         ("size", [Str(text)]) => Int(text.len() as i64),

@@ -26,6 +26,13 @@ impl Expr {
 }
 
 impl Ad {
+    /// Reads one `Name = expression` from each line, and passes over other lines.
+    pub fn from_lines(text: &str) -> Self {
+        let pairs = text.lines().filter_map(|line| line.split_once('=')).map(|(name, value)| (name.trim(), value));
+        let named = pairs.filter(|(name, _)| Name::is_plain(name));
+        named.filter_map(|(name, value)| Some((name.into(), Expr::parse(value.trim(), Dialect::Old).ok()?))).collect()
+    }
+
     /// Reads `Name = expression; ...`.
     pub fn parse(text: &str) -> Parsed<Self> {
         let text = &format!("{}]", text.trim_ascii_start());

@@ -12,16 +12,8 @@ use crate::{
 const MEMORY_STEP: i64 = 128;
 const MOST_NODES: i64 = 1024;
 /// Attributes that would change what a job does, and that nothing here honours.
-const UNSUPPORTED: [&str; 8] = [
-    "HookKeyword",
-    "PreCmd",
-    "PostCmd",
-    "DeferralTime",
-    "OutputDestination",
-    "ConcurrencyLimits",
-    "TransferPlugins",
-    "SuccessCheckpointExitBySignal",
-];
+const UNSUPPORTED: [&str; 5] =
+    ["PreCmd", "PostCmd", "DeferralTime", "ConcurrencyLimits", "SuccessCheckpointExitBySignal"];
 
 /// What is set aside for a job, with all its nodes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -46,8 +38,9 @@ impl Needs {
         if let Some(name) = UNSUPPORTED.into_iter().find(|name| ad.get(name).is_some() && !ad.denies(name)) {
             return Err(fault(name)("it is not supported: remove it"));
         }
-        let universe =
-            ad.int("JobUniverse").filter(|it| [universe::VANILLA, universe::LOCAL, universe::PARALLEL].contains(it));
+        let universe = ad
+            .int("JobUniverse")
+            .filter(|it| [universe::VANILLA, universe::LOCAL, universe::SCHEDULER, universe::PARALLEL].contains(it));
         let universe = universe.ok_or("it is not supported").map_err(fault("JobUniverse"))?;
         let nodes = if universe == universe::PARALLEL { ad.int("MaxHosts") } else { Some(1) };
         let nodes = nodes
@@ -103,7 +96,7 @@ impl Needs {
         let rounded = (memory + MEMORY_STEP - 1) / MEMORY_STEP * MEMORY_STEP * nodes;
         let memory = Size::from_bytes((rounded.min(machine.int("Memory").unwrap_or(0)).max(1) as u64) << 20);
         Ok(Self {
-            millis: if universe == universe::LOCAL { 10 } else { (cpus_each * nodes * 1000) as u64 },
+            millis: if universe::is_local(Some(universe)) { 10 } else { (cpus_each * nodes * 1000) as u64 },
             memory: Some(memory).filter(|_| !ad.holds("MemoryIsUnlimited")),
             priority: ad.int("JobPrio").unwrap_or(0).clamp(i32::MIN.into(), i32::MAX.into()) as i32,
             gpus: (gpus * nodes) as u32,

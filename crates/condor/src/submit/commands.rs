@@ -83,6 +83,8 @@ pub const HONOURED: &[(&str, &str, Kind)] = &[
     ("transfer_checkpoint_files", "TransferCheckpoint", Files),
     ("preserve_relative_paths", "PreserveRelativePaths", Flag),
     ("output_directory", "OutputDirectory", Text),
+    ("output_destination outputdestination", "OutputDestination", Unquoted),
+    ("transfer_plugins transferplugins", "TransferPlugins", Unquoted),
     ("checkpoint_exit_code", "SuccessCheckpointExitCode", Integer),
     ("container_image", "ContainerImage", Unquoted),
     ("docker_image dockerimage", "DockerImage", Unquoted),
@@ -119,15 +121,13 @@ pub const NOTED: &str = "accounting_group accounting_group_user allow_arguments_
     encrypt_output_files executable_size image_size job_lease_duration job_machine_attrs* keep_claim_idle load_profile \
     match_list_length materialize_max_idle max_idle max_job_retirement_time max_transfer_* nice_user notification \
     notify_user preferences project_name rank run_as_owner skip_filechecks transfer_container want_graceful_removal \
-    want_remote_io";
+    want_remote_io require_gpus gpus_minimum_* gpus_maximum_* cuda_version";
 
 /// Those that would change what a job does, each group with what to do in their place.
 pub const REFUSED: &[(&str, &str)] = &[
     ("deferral_* cron_* next_job_start_delay", "start it from cron or a systemd timer"),
     ("concurrency_limits* max_materialize", "limit how many run at once with request_cpus"),
-    ("output_destination checkpoint_destination", "bring the files back, and upload them yourself"),
-    ("transfer_plugins", "name the program for a scheme in the agent's JOBCELL_FETCHER_SCHEME"),
-    ("require_gpus gpus_minimum_* gpus_maximum_* cuda_version", "remove it if this machine's GPUs suit the job"),
+    ("checkpoint_destination", "remove it, and the agent keeps the checkpoints"),
     (
         "x509userproxy use_x509userproxy use_oauth_services use_scitoken* scitokens_file",
         "pass the credential as an input file",

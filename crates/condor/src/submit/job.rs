@@ -253,7 +253,7 @@ fn finish(ad: &mut Ad, macros: &Macros) -> Result<(), (&'static str, String)> {
     }
     if !has(ad, "RequestMemory") {
         ad.set("RequestMemory", 128);
-        if universe == Some(universe::LOCAL) {
+        if universe::is_local(universe) {
             ad.set("MemoryIsUnlimited", true);
         }
     }

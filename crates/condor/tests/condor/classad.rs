@@ -18,7 +18,10 @@ fn expressions_have_htcondors_values() {
         max({1, 2.5, x}) → 2.5; quantize(130, {128}) → 256; round(2.5) → 2; int("12ab") → 12; ifThenElse(0, 1 / 0, 2) → 2
         strcat(s, 1) → "Abc1"; substr(s, -2) → "bc"; split("a, b c") → { "a","b","c" }; join("-", {1, 2}) → "1-2"
         regexp("^a.C$", s, "i") → true; replaceall("b", "abb", "\0\0") → "abbbb"; stringListMember("b", "a, b") → true
-        versionGE("1.10", "1.9") → true; member("abc", {s}) → true; interval(3661) → "1:01:01"; nosuch(1) → error"#;
+        versionGE("1.10", "1.9") → true; member("abc", {s}) → true; interval(3661) → "1:01:01"; nosuch(1) → error
+        debug(n) → 3; stringListISubsetMatch("A", "a, b") → true; stringList_regexpMember("^b", "a, bc") → true
+        mergeEnvironment("A=1 B=2", x, "A=3") → "A=3 B=2"; countMatches(a > n, {[a = 3], [a = 4]}) → 1
+        evalInEachContext(a + 1, {[a = 3], [a = 4]}) → { 4,5 }; countMatches(a, x) → 0"#;
     for (text, value) in
         table.trim().lines().flat_map(|line| line.split("; ")).map(|row| row.split_once(" → ").unwrap())
     {

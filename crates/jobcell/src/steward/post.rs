@@ -49,6 +49,9 @@ pub trait Warden {
 
     /// Whether the job, whose processes descend from `keeper`, must be killed.
     fn objects(&mut self, keeper: u32) -> bool;
+
+    /// Learns what a client is told of the job.
+    fn overhear(&mut self, _stats: &Stats) {}
 }
 
 /// What a client or a signal has brought.
@@ -296,6 +299,9 @@ impl Post {
                 waiting.push_back(client);
             }
             while let Some(reply) = keeper.listen(RecvFlags::DONTWAIT) {
+                if let (Reply::Stats(stats), Some(warden)) = (&reply, &mut warden) {
+                    warden.overhear(stats);
+                }
                 match reply {
                     Reply::Stopped(_) => self.clients.tell_all(&reply),
                     _ => waiting.pop_front().into_iter().flatten().for_each(|client| reply.send_any(client)),

@@ -11,6 +11,7 @@ pub const TESTS: &[Test] = tests![
     what_would_never_run_is_refused_with_its_line,
     no_crash_tears_or_doubles_a_record,
     a_job_chirps_and_forges_no_record,
+    a_large_cluster_is_taken_and_changed_whole: Native,
     a_submit_file_gives_a_member_no_more_than_they_have,
 ];
 
@@ -45,6 +46,11 @@ fn what_would_never_run_is_refused_with_its_line() {
         ("requirements = OpSys == \"LINUX\" && HasStaging", "job.sub:2: `HasStaging` is undefined"),
         ("request_memory = 2GB", "job.sub:2: the job asks for 2048 MiB"),
         ("transfer_input_files = absent", "job.sub:2: cannot use"),
+        ("transfer_input_files = osdf:///a", "job.sub:2: nothing here fetches osdf://"),
+        ("output_destination = s3://a", "job.sub:2: nothing here sends to s3://"),
+        ("output = https://a/b", "job.sub:2: a standard stream cannot be a URL"),
+        ("+HookKeyword = \"site\"", "job.sub:2: the agent has no hook for SITE"),
+        ("request_gpus = 99", "job.sub:2: the job asks for 99"),
         ("container_image = a.sif", "job.sub:2: Apptainer"),
     ] {
         write("job.sub", format!("executable = /bin/true\n{line}\nqueue\n"));
@@ -67,6 +73,15 @@ fn no_crash_tears_or_doubles_a_record() {
         log.split_terminator("...\n").all(|record| record.lines().filter(|line| line.starts_with('0')).count() == 1),
         "{log}"
     );
+}
+
+/// It takes several turns of the queue, each time.
+fn a_large_cluster_is_taken_and_changed_whole() {
+    let _agent = Agent::start("--cpus 1");
+    submit("executable = /bin/echo | arguments = $(Process) | hold = true | queue 2100");
+    assert_eq!(ok("condor_q 1.0 1.2000 1.2099 -af Args"), "0\n2000\n2099");
+    ok("jobcell kill 1; condor_wait log");
+    assert_eq!(ok("cut -c -4 log | grep ^0 | uniq -c | xargs"), "2100 000 2100 009");
 }
 
 fn a_job_chirps_and_forges_no_record() {

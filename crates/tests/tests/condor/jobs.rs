@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use jobcell_tests::{LAYOUT, Test, read, tests, write};
+use jobcell_tests::{Test, read, tests, write};
 
 use crate::*;
 
@@ -13,7 +13,6 @@ pub const TESTS: &[Test] = tests![
     what_cannot_start_or_come_back_is_held,
     a_job_is_run_again_by_its_rules,
     nodes_start_together_and_end_with_the_first,
-    a_job_runs_in_a_container,
 ];
 
 fn a_job_gets_its_arguments_streams_and_variables() {
@@ -116,17 +115,4 @@ fn nodes_start_together_and_end_with_the_first() {
     wait_for_kinds("1.0", "000 040 040 014 014 014 001 040 040 015 005");
     assert_eq!(ok("sort out; condor_history -af ExitCode"), "0 of 3\n1 of 3\n2 of 3\n0");
     assert!(fs::exists("made.0").unwrap() && fs::exists("made.2").unwrap());
-}
-
-fn a_job_runs_in_a_container() {
-    let _agent = Agent::start("--cpus 2");
-    ok(format_args!(
-        r#"mkdir -p 1/bin; cp /bin/busybox 1/bin; ln -s busybox 1/bin/sh; echo inside >1/mark; tar -cf 1.tar -C 1 .
-        {LAYOUT} image '{{"Entrypoint":["absent"],"User":"7"}}' 1.tar"#
-    ));
-    write("job.sh", "#!/bin/sh\nbusybox cat /mark - && busybox cp in result && test -s $_CONDOR_JOB_AD\n");
-    write("in", "input\n");
-    submit("universe = container | container_image = image | executable = job.sh | input = in | output = out | queue");
-    wait_for_kinds("1.0", "000 040 040 001 040 040 005");
-    assert_eq!([read("out"), read("result"), ok("condor_history -af ExitCode")], ["inside\ninput\n", "input\n", "0"]);
 }

@@ -1,14 +1,17 @@
 //! Submit files and the `condor_*` commands, with a real agent.
 
 mod commands;
+mod hooks;
 mod jobs;
+mod places;
+mod transfers;
 
 use std::fmt::Display;
 
 use jobcell_tests::{Ended, Running, Script, Signal, read, sh, wait_until, write};
 
 fn main() -> std::process::ExitCode {
-    jobcell_tests::main(&[jobs::TESTS, commands::TESTS])
+    jobcell_tests::main(&[jobs::TESTS, commands::TESTS, places::TESTS, transfers::TESTS, hooks::TESTS])
 }
 
 /// A script that uses the test's agent, and has the links on its `PATH`.
@@ -55,9 +58,16 @@ struct Agent(Option<Running>);
 
 impl Agent {
     fn start(options: &str) -> Self {
+        Self::with("", options)
+    }
+
+    fn with(variables: &str, options: &str) -> Self {
         ok("jobcell condor links links");
         write("agent.log", "");
-        let agent = cli(format_args!("jobcell agent {options}")).after("exec >>agent.log 2>&1").through("exec").start();
+        let agent = cli(format_args!("env {variables} jobcell agent {options}"))
+            .after("exec >>agent.log 2>&1")
+            .through("exec")
+            .start();
         wait_until("the agent", || read("agent.log").contains("serving"));
         Self(Some(agent))
     }
@@ -74,7 +84,7 @@ impl Drop for Agent {
                 run("condor_rm -all; jobcell wait --all");
                 let is_empty = |dir| std::fs::read_dir(dir).map_or(true, |mut dir| dir.next().is_none());
                 wait_until("the removal of the jobs' directories", || {
-                    is_empty("home/execute") && is_empty("home/scratch")
+                    ["home/execute", "home/scratch", "home/spool"].into_iter().all(is_empty)
                 });
             }
             agent.end_with(Signal::TERM);

@@ -5,11 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jiff::Timestamp;
-use jobcell::{Cpus, JobSpec, Stats};
+use jobcell::Stats;
 use jobcell_condor::{
     classad::Ad,
-    launch::{self, Needs},
+    launch::ORDER,
     life::{FIXED, Job, Order, PERIODIC, Status},
     log::Reason,
 };
@@ -17,83 +16,23 @@ use jobcell_condor::{
 use super::fitted;
 use crate::{
     api::{
-        Code, EventKind, Filter, State, Submission,
-        condor::{Command, SubmitCluster, Verb},
+        Code, EventKind, Filter, State,
+        condor::{Command, Verb},
     },
     place::{Key, Scope, Slice},
-    queue::{Action, Applied, Caller, Queue, launch::DISK_FULL},
-    scheduler::Amount,
-    store::{Batch, Entry, Label, Result},
+    queue::{Action, Applied, Queue},
+    store::{Entry, Result},
 };
 
 /// The most rows that one call reads, and how long it may work on their jobs, so that other requests are served.
 const PER_CALL: u32 = 500;
 const WORK_FOR: Duration = Duration::from_millis(20);
 
-fn has_policy(ad: &Ad) -> bool {
+pub(super) fn has_policy(ad: &Ad) -> bool {
     PERIODIC.iter().any(|name| ad.get(name).is_some_and(|expr| expr.literal().is_none() || ad.holds(name)))
 }
 
 impl Queue {
-    pub fn new_cluster(&mut self, caller: &Caller) -> Result<i64> {
-        let number = self.next_number()?;
-        self.store.reserve_number(number, caller.uid).map(|()| number)
-    }
-
-    /// Takes a cluster whose jobs have been checked, and have these needs.
-    pub fn submit_cluster(&mut self, caller: &Caller, cluster: SubmitCluster, needs: &[Needs]) -> Result<()> {
-        let SubmitCluster { cluster: number, base, jobs, umask } = cluster;
-        if self.store.is_periodic(number)?.is_some() && self.batch(number)?.label.uid == caller.uid {
-            return Ok(());
-        }
-        if !self.has_room(jobs.len() as u64 * 512)? {
-            return Err(Code::DiskFull
-                .because(format_args!("{DISK_FULL}, so it takes no new jobs: free some of it"))
-                .into());
-        }
-        if !self.store.claim_number(number, caller.uid)? {
-            return Err(Code::Conflict
-                .because(format_args!("{number} is not a new cluster of yours: submit again"))
-                .into());
-        }
-        // If the ads are lost, this says so and runs nothing.
-        let mut spec = JobSpec::new([self.host.condor.program.as_os_str(), launch::START_ARGUMENT.as_ref()]);
-        spec.gpus = needs.iter().map(|needs| needs.gpus).max().filter(|gpus| *gpus > 0);
-        let request_cpus = needs.first().and_then(|needs| Cpus::try_from(needs.millis as f64 / 1000.0).ok());
-        let submission = Some(Submission { spec, request_cpus, umask: Some(umask & 0o777), ..Submission::default() });
-        let label = Label { number, uid: caller.uid, name: None, is_array: true };
-        self.store.add_batch(
-            &Batch { label, submitted: Timestamp::now(), identity: caller.identity.clone(), submission },
-            None,
-        )?;
-        self.store.add_inputs(number, &Default::default(), &[])?;
-        self.store.add_cluster(number, &base)?;
-
-        let (mut entries, mut is_periodic) = (Vec::<Entry>::new(), false);
-        for ((changes, needs), proc) in jobs.iter().zip(needs).zip(0u32..) {
-            let mut job = Job { ad: base.patched(changes), log: String::new() };
-            job.ad.set("ProcId", proc);
-            is_periodic |= has_policy(&job.ad);
-            let state = if job.submitted() { State::Held } else { State::Queued };
-            self.store_condor_job(&base, (number, proc), &mut job)?;
-            let entry = fitted(Entry::new(Slice::one((number, proc)), caller.uid, state, Amount::default()), needs);
-            match entries.last_mut() {
-                Some(last) if *last == (Entry { slice: last.slice, ..entry.clone() }) => last.slice.last = proc,
-                _ => entries.push(entry),
-            }
-        }
-        if is_periodic {
-            self.store.set_periodic(number)?;
-        }
-        for entry in entries {
-            self.store.add(&entry)?;
-            if entry.state == State::Queued {
-                self.scheduler.enqueue(entry.waiting());
-            }
-        }
-        Ok(())
-    }
-
     /// Visits some of the jobs of a scope that have ads: those that have ended, from the last on, or else the others.
     /// `wanted` is also told whether their cluster is periodic. Gives the jobs that have not been looked at.
     fn visit(
@@ -194,6 +133,18 @@ impl Queue {
             _ => return Ok(()),
         };
         self.store_condor_job(base, entry.slice.start(), &mut job)?;
+        if entry.state.is_active() {
+            // The directory is its user's, and making a link follows none.
+            let word = match order {
+                Order::Remove => "remove",
+                Order::Hold => "hold",
+                Order::Release | Order::Vacate => "evict",
+            };
+            let _ = std::os::unix::fs::symlink(
+                word,
+                self.host.execute_directory().join(entry.key().to_string()).join(ORDER),
+            );
+        }
         so_far.tell.extend(self.apply(action, Applied::to(entry.slice.into()))?.tell);
         so_far.changed += 1;
         Ok(())

@@ -12,7 +12,7 @@ use crate::{
         compare_folded,
         eval::Frame,
     },
-    version_order,
+    version_order, words,
 };
 
 /// What `string` makes of a value.
@@ -140,6 +140,23 @@ pub fn call(frame: &Frame, name: &str, arguments: &[Value]) -> Option<Value> {
             let others: std::collections::HashSet<_> = items(frame, b, rest)?.into_iter().collect();
             let mut found = items(frame, a, rest)?.into_iter().map(|item| others.contains(item));
             Bool(if name == "stringlistsintersect" { found.any(|it| it) } else { found.all(|it| it) })
+        }
+        ("stringlistisubsetmatch", [Str(a), Str(b), rest @ ..]) => {
+            let folded = [a, b].map(|list| Value::from(list.to_ascii_lowercase()));
+            call(frame, "stringlistsubsetmatch", &[&folded, rest].concat())?
+        }
+        ("stringlist_regexpmember", [Str(pattern), Str(list), rest @ ..]) => {
+            let (delimiters, options) = rest.split_at(rest.len().min(1));
+            let (items, regex) =
+                (items(frame, list, delimiters)?, regex(frame, pattern, optional(options, "")?, list.len())?);
+            if items.is_empty() { Undefined } else { items.iter().any(|item| regex.is_match(item)).into() }
+        }
+        ("mergeenvironment", _) => {
+            let mut all = std::collections::BTreeMap::new();
+            for text in arguments.iter().filter(|value| **value != Undefined) {
+                all.extend(words::variables(words::split(text.str()?).ok()?.iter().map(String::as_str)).ok()?);
+            }
+            words::join(all.iter().map(|(name, value)| format!("{name}={value}"))).into()
         }
         ("regexp", [Str(pattern), Str(subject), rest @ ..]) => {
             regex(frame, pattern, optional(rest, "")?, subject.len())?.is_match(subject).into()
