@@ -102,7 +102,8 @@ impl<'a> Output<'a> {
         (0..2).for_each(|index| self.relay(index));
         self.buffer = None;
         let streams = self.streams.as_mut()?;
-        streams.iter_mut().for_each(|stream| stream.pipe = None);
+        // Whoever has the report may remove the logs, and expects their room.
+        streams.iter_mut().for_each(|stream| (stream.pipe, stream.file) = (None, None));
         Some(streams.iter().map(|stream| stream.lost).sum())
     }
 }
