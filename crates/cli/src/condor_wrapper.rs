@@ -9,7 +9,7 @@ use std::{
 };
 
 use clap::Parser;
-use jobcell::{JobSpec, OWN_FAILURE, OomLimit, Outcome, Report, Size, Span, Text};
+use jobcell::{JobSpec, OWN_FAILURE, OomLimit, Outcome, Report, Size, Span, Text, guard::Guard};
 use jobcell_cli::{options::JobOptions, say};
 use jobcell_condor::{
     classad::{Ad, Dialect, Expr, Value},
@@ -58,7 +58,11 @@ fn spec(job: &Ad, slot: &Ad) -> Result<JobSpec, String> {
 }
 
 fn supervise(spec: &JobSpec) -> Result<Report, String> {
+    let guard = Guard::post().map_err(|error| {
+        format!("cannot make a cgroup below the slot's: {error}; HTCondor must make one, and give it to the job's user")
+    })?;
     let mut report = jobcell::wrap(spec, None, || ()).map_err(|why| why.to_string())?.report;
+    drop(guard);
     // On cgroup v1 an ordinary user is not told whose limit it was, and the figures say more than that.
     if let Some((peak, limit)) = report.usage.memory_peak_bytes.map(Size::from_bytes).zip(spec.memory)
         && report.outcome == Outcome::OutOfMemory

@@ -35,6 +35,10 @@ extern "C" fn main() -> c_int {
         Some("condor") => hand_over(CONDOR, None, 2),
         Some(jobcell_condor::launch::START_ARGUMENT) => condor_start::run(),
         Some("run" | "doctor" | "--version" | "-V") => own_command(),
+        Some(jobcell::guard::ARGUMENT) => {
+            jobcell::guard::stand();
+            0
+        }
         Some(jobcell::pool::STARTER_ARGUMENT) => jobcell::pool::run_starter(),
         Some("top" | "web" | "metrics" | "rightsize" | "export") => hand_over("jobcell-view", None, 1),
         _ => hand_over(QUEUE, None, 1),

@@ -24,6 +24,7 @@ mod control;
 pub mod doctor;
 mod error;
 mod failure;
+pub mod guard;
 mod job;
 mod keeper;
 mod patience;

@@ -149,6 +149,9 @@ impl<'a> Order<'a> {
             _ if !self.namespaces => Roles::FREEZER,
             _ => Roles::empty(),
         };
+        // On v1, Slurm's SIGKILL finds only those in the step's own freezer, and would leave a job without its keeper.
+        let is_in_slurm = !self.namespaces && std::env::var_os("SLURM_JOB_ID").is_some();
+        let optional = if is_in_slurm { optional - Roles::FREEZER } else { optional };
         Roles::MEMORY | Roles::PIDS | Roles::CPU_TIME | self.required() | optional
     }
 

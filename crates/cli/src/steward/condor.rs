@@ -2,9 +2,9 @@
 //! and runs the operator's hooks. They run as the job's user, outside its limits and its container.
 
 use std::{
-    fs::{self, File},
+    fs::{self, File, OpenOptions},
     io::{self, Read, Seek, Write},
-    os::unix::process::ExitStatusExt,
+    os::unix::{fs::OpenOptionsExt, process::ExitStatusExt},
     path::{Path, PathBuf},
     process::{Command, Stdio},
     time::{Duration, Instant},
@@ -18,6 +18,7 @@ use jobcell_condor::{
     log::Reason,
     words,
 };
+use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::steward::{
@@ -49,6 +50,11 @@ pub struct Call {
 fn text_of(source: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
     source.take(LARGEST_AD).read_to_end(&mut bytes).map(|_| String::from_utf8_lossy(&bytes).into())
+}
+
+/// A pipe in its place would keep the steward from hearing a cancel.
+fn open_ad(directory: &Path, options: &mut OpenOptions) -> io::Result<File> {
+    options.custom_flags(OFlags::NONBLOCK.bits() as i32).open(directory.join(".job.ad"))
 }
 
 impl Call {
@@ -128,7 +134,7 @@ fn begin(task: &mut Task) -> Result<(), Halt> {
     // Anyone can write a spec, so it names only the keyword, and its files are opened with its user's rights.
     let Some((keyword, directory)) = start.hooks else { return Ok(()) };
     let (hooks, directory) = (Hooks::of(&keyword).map_err(Halt::Failed)?, PathBuf::from(directory.0));
-    let ad = Ad::from_lines(&task.rights.run(|| text_of(File::open(directory.join(".job.ad"))?))?);
+    let ad = Ad::from_lines(&task.rights.run(|| text_of(open_ad(&directory, File::options().read(true))?))?);
     let (sender, own_words) = (Sender::of(task), task.spec.command.len());
     task.hooked = Some(Hooked { hooks, ad, directory, sender, own_words, next_update: Instant::now(), update: None });
     Ok(())
@@ -183,8 +189,9 @@ fn obey(task: &mut Task, hooked: &mut Hooked, changes: &Ad) -> Result<(), String
         spec.env
             .extend(words::environment(&hooked.ad)?.iter().map(|(name, value)| (Text::new(name), Text::new(value))));
     }
-    let (path, ad) = (hooked.directory.join(".job.ad"), hooked.ad.to_string());
-    task.rights.run(|| fs::write(path, ad)).map_err(|error| format!("cannot write the job's ad: {error}"))
+    let (directory, ad) = (&hooked.directory, hooked.ad.to_string());
+    let write = || open_ad(directory, File::options().write(true).truncate(true))?.write_all(ad.as_bytes());
+    task.rights.run(write).map_err(|error| format!("cannot write the job's ad: {error}"))
 }
 
 fn finish(task: &mut Task) -> Result<(), Halt> {

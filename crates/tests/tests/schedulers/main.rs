@@ -13,7 +13,9 @@ fn main() -> std::process::ExitCode {
 
 /// Runs a script as `bin` beside a scheduler, in a network of their own, and removes the scheduler's cgroups.
 fn beside(tool: &str, setup: &str, script: &str) -> String {
-    write("script", script);
+    let soon =
+        r#"soon() { for _ in $(seq 600); do "$@" && return; sleep 0.1; done; echo "never: $*"; cat log; exit 1; }"#;
+    write("script", format!("{soon}\n{script}"));
     write("setup", format!("{setup}\nexec bash scheduler {AS_BIN} sh -e script"));
     write("scheduler", tool);
     let run = sh("chmod 777 .; unshare -mn sh -e setup 2>&1 || echo failed
@@ -51,6 +53,7 @@ fn a_pool_holds_a_job_with_our_message() {
         ("sleep 600", "--timeout 0.1"),
         ("misbehave alloc 60", "--memory 20M"),
         ("true", "--memry 1G"),
+        ("[ -e pid ] && exit; setsid sleep 600 & echo $! >pid; wait", ""),
     ];
     let mut file = "executable = /bin/sh\narguments = $(Process).sh\ngetenv = PATH\nrequest_memory = 128
         should_transfer_files = NO\noutput = out.$(Process)\nlog = log\n"
@@ -61,17 +64,21 @@ fn a_pool_holds_a_job_with_our_message() {
     }
     write("job.sub", file);
     let script = r#"
-        settled() { for _ in $(seq 600); do [ $(grep -c '^012 \|^005 ' log) = $1 ] && return; sleep 0.1; done; cat log; exit 1; }
+        settled() { soon eval "[ \$(grep -c '^012 \|^005 ' log) = $1 ]"; }
         condor_submit job.sub >submitted 2>&1 || { cat submitted; exit 1; }
         settled 6
+        soon test -s pid
+        condor_vacate_job -fast 1.6 >/dev/null
+        soon test ! -e /proc/$(cat pid)
+        settled 7
         condor_q -af ProcId HoldReasonCode HoldReasonSubCode ChirpJobcellOutcome
         condor_q 1.0 1.5 -af HoldReason | sed 's/was [0-9.]*/was N/'
         cat out.0
         condor_qedit 1.0 RequestMemory 256 >/dev/null
         condor_release 1.0 >/dev/null
-        settled 7
-        for _ in $(seq 100); do [ $(condor_history -af ProcId | wc -l) = 3 ] && break; sleep 0.3; done
-        condor_history -af ProcId ExitCode ExitSignal 'ChirpJobcellMemoryPeak >= 60' | sort"#;
+        settled 8
+        soon eval '[ $(condor_history -af ProcId | wc -l) = 4 ]'
+        condor_history -constraint 'ProcId < 3' -af ProcId ExitCode ExitSignal 'ChirpJobcellMemoryPeak >= 60' | sort"#;
     let expected = "\
         0 26 102 out_of_memory\n3 26 0 timed_out\n4 26 102 out_of_memory\n5 26 0 failed_to_start\n\
         out of memory: the kernel killed a process; the peak was N MiB, and the limit 128 MiB\n\
@@ -91,10 +98,15 @@ fn a_slurm_step_keeps_its_job() {
         step --memory 20M misbehave alloc 40
         srun --mem 100 sh -c 'cat /proc/self/cgroup >step; exec jobcell run cat /proc/self/cgroup >job'
         step sh -c 'setsid sleep 600 & echo >up; wait' &
-        until [ -e up ]; do sleep 0.1; done
+        soon test -e up
         scancel --me
+        wait
+        srun --mem 100 jobcell run --grace 600 sh -c 'trap "" TERM; setsid sleep 600 & echo $! >pid; wait' 2>/dev/null &
+        soon test -s pid
+        scancel --me
+        soon test ! -e /proc/$(cat pid)
         wait"#;
-    let found = beside(include_str!("../../../../tools/slurm-node"), "", script);
+    let found = beside(include_str!("../../../../tools/slurm-node"), "export SLURM_CONFIG=KillWait=1", script);
     assert_eq!(found, "exited\nout_of_memory\nancestor\nout_of_memory\nout_of_memory\ncanceled");
     let (step, job) = (read("step"), read("job"));
     assert!(step.contains("/step_0") && job.contains("/jobcell-"), "{step}{job}");
