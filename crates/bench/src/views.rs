@@ -6,7 +6,7 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use jobcell_tests::{Process, Signal};
+use jobcell_tests::{Process, Signal, write};
 use serde_json::Value;
 
 use crate::{
@@ -74,15 +74,20 @@ fn measure(what: &str, most_millis: f64, work: impl Fn()) {
     judge("ms", median * 1e3, Target::AtMost(most_millis));
 }
 
-/// An agent with an ended array, of which one job has run and the others are copies.
+/// An agent with an ended array from `--each`, of which one job has run and the others are copies.
 fn agent_with_an_ended_array() -> Agent {
     let mut agent = Agent::new("--cpus 1000");
-    agent.run(&format!("submit --wait --array 1-1 --memory 128M {TRUE}"));
+    let lines = agent.path("lines");
+    write(&lines, (1..=JOBS).map(|line| format!("input-{line}.dat\n")).collect::<String>());
+    agent.run(&format!("submit --hold --each {} --memory 128M {TRUE}", lines.display()));
+    agent.run("release 1:1");
+    agent.run("wait 1:1");
     agent.end(Signal::TERM);
     let script = format!(
-        "CREATE TEMP TABLE copies AS SELECT jobs.*, value FROM jobs, generate_series(2, {JOBS});
+        "DELETE FROM jobs WHERE first > 1;
+         CREATE TEMP TABLE copies AS SELECT jobs.*, value FROM jobs, generate_series(2, {JOBS});
          UPDATE copies SET first = value, last = value; ALTER TABLE copies DROP COLUMN value;
-         INSERT INTO jobs SELECT * FROM copies; UPDATE batches SET jobs = {JOBS}"
+         INSERT INTO jobs SELECT * FROM copies"
     );
     launch(Command::new("sqlite3").arg(agent.path("state/store.db")).arg(script));
     agent.start();
@@ -108,7 +113,7 @@ pub fn at_100_000_jobs() {
     let agent = agent_with_an_ended_array();
     let web = Dashboard::new(&agent);
     measure("web: its list", 100.0, || web.refresh("id=1", 50, 50));
-    measure("web: a search that finds nothing", 500.0, || web.refresh("text=absent", 50, 0));
+    measure("web: a search of every line", 3000.0, || web.refresh("text=input-1.dat", 50, 1));
     measure("rightsize", 3000.0, || drop(web.get("v1/jobs/1/rightsize")));
     measure("export as CSV", 3000.0, || assert_eq!(web.get("v1/jobs/1/export.csv").lines().count(), JOBS + 1));
     agent.fill(RUNNING);

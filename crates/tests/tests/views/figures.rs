@@ -7,7 +7,7 @@ use crate::common::*;
 
 pub const TESTS: &[Test] = tests![
     metrics_count_what_happened_and_pass_promtool: Native,
-    the_request_that_is_proposed_fits,
+    the_request_that_is_proposed_fits: Native,
     a_job_that_ran_out_of_memory_makes_it_a_guess: Native,
     exports_have_every_job_and_no_formula: Native,
 ];
@@ -64,7 +64,8 @@ fn the_request_that_is_proposed_fits() {
     assert!(sizing["at_once"]["asked"] == 2 && sizing["at_once"]["fit"].as_u64() > Some(2), "{sizing}");
     let options = sizing["fit"]["options"].as_str().unwrap();
     assert!(ok("rightsize 1").contains(&format!("This would have fitted: {options}\n")));
-    ok(format_args!("submit --wait {options} --each sizes misbehave hold {{}} 1"));
+    assert!(options.contains("--request-cpus") && options.contains("--timeout"), "{options}");
+    ok(format_args!("submit --wait {options} --timeout 1h --each sizes misbehave hold {{}} 1"));
     assert!((32.0..=48.0).contains(&mib(&show("2:1")["request"]["memory_bytes"])), "{options}");
 }
 

@@ -74,11 +74,14 @@ fn a_jobs_text_stays_text_and_other_sites_get_nothing() {
     write("markup", format!("{markup}\n\x1b[31mred\x1b[0m \x1b]2;x\x07 \u{202e}é\r\n1%\r100%"));
     ok(format_args!("submit --wait sh -c 'cat markup' '{markup}'"));
     ok("submit --hold true");
+    ok("submit --wait seq 100000");
     let web = Dashboard::start("");
     let browser = enter(&web);
     browser.shows(".jobs code", markup).click("[data-key='1'] code").shows(".command", markup);
     browser.reads(".log pre", &format!("{markup}\nred \\u{{1b}}]2;x\\u{{7}} \\u{{202e}}é\n100%"));
     assert_eq!(browser.evaluate("document.querySelectorAll('main img, main script').length"), 0);
+    let end: String = (95_001..=100_000).map(|line| format!("{line}\n")).collect();
+    browser.open(&format!("{}#/job/3", web.url)).reads(".log pre", &end).shows(".log header", "see jobcell logs 3");
     browser.open(&format!("{}#/job/9", web.url)).shows("main", "there is no job 9");
 
     // Another port of this host, as another user could open it.

@@ -83,10 +83,11 @@ impl Terminal {
         send("\x1b[m\x1b[?7h\x1b[?25h\x1b[?1049l")
     }
 
-    /// Gives the terminal back and stops, as Ctrl-Z asks.
+    /// Gives the terminal back and stops, as Ctrl-Z asks, until it is continued.
     pub fn pause(&self) -> io::Result<()> {
         self.leave()?;
-        signal_hook::low_level::emulate_default_handler(signal_hook::consts::SIGTSTP)
+        signal_hook::low_level::emulate_default_handler(signal_hook::consts::SIGTSTP)?;
+        self.enter()
     }
 
     /// Its columns and rows.

@@ -6,6 +6,8 @@ import { visible } from "./format.js";
 
 /** The most bytes that are asked for at once, and about the most characters that are kept. */
 const TAIL = 256 * 1024;
+/** More new lines than this would take a browser too long to lay out. */
+const MOST_LINES = 5000;
 
 /**
  * A line without its colours. Of one that was written over after a carriage return, the last text stays.
@@ -79,6 +81,10 @@ export class Log {
     if (!news) return;
     const lines = (reading.rest + news).split("\n");
     reading.rest = (lines.pop() ?? "").slice(-TAIL);
+    if (lines.splice(0, lines.length - MOST_LINES).length) {
+      reading.cut = true;
+      text.replaceChildren();
+    }
     reading.last.data = tidy(reading.rest);
     text.append(lines.map((line) => `${tidy(line)}\n`).join(""), reading.last);
     while (text.childNodes.length > 2 && text.textContent.length > 2 * TAIL) {
