@@ -125,7 +125,9 @@ impl Driver {
         let report = task.journal().progress.jobs.get(&task.run).and_then(|item| item.report.clone());
         let Some(report) = report else { return proto::Waited::default() };
         let json = serde_json::to_string(&report).unwrap_or_default();
-        self.emit(task, report.message.clone(), [("report".into(), json)].into());
+        if task.journal().destroyed < Some(task.run) {
+            self.emit(task, report.message.clone(), [("report".into(), json)].into());
+        }
         translate::result(&report)
     }
 

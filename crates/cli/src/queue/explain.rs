@@ -27,7 +27,7 @@ pub struct Explain {
 
 impl Explain {
     /// The job that is meant, unless it is a file. A log that has a job's number for its name does not hide the job.
-    fn job(&self) -> Option<JobId> {
+    pub fn job(&self) -> Option<JobId> {
         let id = self.what.to_str()?.parse::<JobId>().ok()?;
         let path = &self.what;
         let is_file = path.is_file() && (path.extension().is_some_and(|it| it == "json") || report(path).is_ok());

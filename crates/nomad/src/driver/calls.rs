@@ -169,11 +169,15 @@ impl Driver {
 
     async fn stats(&self, request: proto::AskStats, replies: &mut Replies) -> Result {
         let (task, period) = (self.task(&request.task_id)?, request.interval.span().max(SHORTEST_STATS_PERIOD));
+        let given = task.config.resources.as_ref().and_then(|it| it.linux.clone()).unwrap_or_default();
+        let cores = std::thread::available_parallelism().map_or(1, usize::from) as f64;
+        let core = Some(given.cpu_shares as f64 / given.share_of_node / cores).filter(|core| core.is_finite());
         let mut before = None;
         // Nomad asks again at once if the stream ends, so that is left to it.
         loop {
             if let Ok(stats) = blocking(&task, |task| task.control()?.stats()).await {
-                let (id, time, usage) = (task.config.id.clone(), Timestamp::now().into(), usage(&stats, &mut before));
+                let (id, time, usage) =
+                    (task.config.id.clone(), Timestamp::now().into(), usage(&stats, core, &mut before));
                 replies.send(&proto::StatsReply { stats: proto::TaskStats { id, time, usage } }).await?;
             }
             replies.attend(sleep(period)).await?;
@@ -211,20 +215,23 @@ fn inspect(task: &Task) -> proto::Inspected {
     proto::Inspected { task: Some(status) }
 }
 
-/// `before` is the last reading of the CPU time.
-fn usage(stats: &Stats, before: &mut Option<(Instant, f64)>) -> proto::ResourceUsage {
+/// `core` is the MHz of one, and `before` the last reading of the CPU time.
+fn usage(stats: &Stats, core: Option<f64>, before: &mut Option<(Instant, f64)>) -> proto::ResourceUsage {
     let now = stats.usage.cpu_seconds.map(|seconds| (Instant::now(), seconds));
     // The count begins again with each job of an array.
     let percent = std::mem::replace(before, now).zip(now).map(|(then, now)| {
         100.0 * (if now.1 < then.1 { now.1 } else { now.1 - then.1 }) / (now.0 - then.0).as_secs_f64()
     });
+    let megahertz = percent.zip(core).map(|(percent, core)| percent / 100.0 * core);
     let (throttled, peak) = (stats.usage.cpu_throttled_seconds, stats.usage.memory_peak_bytes);
-    let measured = |fields: [(i32, bool); 2]| fields.into_iter().filter(|it| it.1).map(|it| it.0).collect();
+    let measured = |fields: &[(i32, bool)]| fields.iter().filter(|it| it.1).map(|it| it.0).collect();
     proto::ResourceUsage {
         cpu: proto::CpuUsage {
+            megahertz: megahertz.unwrap_or(0.0),
             percent: percent.unwrap_or(0.0),
             throttled_nanos: (throttled.unwrap_or(0.0) * 1e9) as u64,
-            measured: measured([
+            measured: measured(&[
+                (proto::CPU_TICKS, megahertz.is_some()),
                 (proto::CPU_PERCENT, percent.is_some()),
                 (proto::CPU_THROTTLED_TIME, throttled.is_some()),
             ]),
@@ -232,7 +239,7 @@ fn usage(stats: &Stats, before: &mut Option<(Instant, f64)>) -> proto::ResourceU
         memory: proto::MemoryUsage {
             rss: stats.memory_bytes.unwrap_or(0),
             max_usage: peak.unwrap_or(0),
-            measured: measured([
+            measured: measured(&[
                 (proto::MEMORY_RSS, stats.memory_bytes.is_some()),
                 (proto::MEMORY_MAX_USAGE, peak.is_some()),
             ]),

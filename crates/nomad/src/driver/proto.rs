@@ -22,6 +22,7 @@ pub const HOST_NETWORK: i32 = 0;
 pub const GROUP_NETWORK: i32 = 1;
 pub const RUNNING: i32 = 1;
 pub const EXITED: i32 = 2;
+pub const CPU_TICKS: i32 = 2;
 pub const CPU_THROTTLED_TIME: i32 = 4;
 pub const CPU_PERCENT: i32 = 5;
 pub const MEMORY_RSS: i32 = 0;
@@ -104,6 +105,7 @@ messages! {
         (int64, tag = "3") cpu_shares: i64,
         (int64, tag = "4") memory_limit_bytes: i64,
         (string, tag = "6") cpuset: String,
+        (double, tag = "8") share_of_node: f64,
     }
     Mount {
         (string, tag = "1") task_path: String,
@@ -208,6 +210,7 @@ messages! {
         (message, required, tag = "2") memory: MemoryUsage,
     }
     CpuUsage {
+        (double, tag = "3") megahertz: f64,
         (uint64, tag = "5") throttled_nanos: u64,
         (double, tag = "6") percent: f64,
         (int32, repeated, tag = "7") measured: Vec<i32>,

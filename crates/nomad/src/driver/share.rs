@@ -124,7 +124,7 @@ fn tell(driver: &Driver, task: &Task) -> String {
 
 /// Sends the progress until the servers have it. An event is lost if the client is killed, or is just starting.
 async fn deliver(driver: &Driver, task: &Task) {
-    let (path, mut refused) = (format!("allocation/{}", task.config.alloc_id), None);
+    let (path, mut refused, began) = (format!("allocation/{}", task.config.alloc_id), None, Instant::now());
     loop {
         let (packed, sent, mut pause) = (tell(driver, task), Instant::now(), Duration::from_millis(50));
         while sent.elapsed() < DELIVERY {
@@ -134,8 +134,14 @@ async fn deliver(driver: &Driver, task: &Task) {
                 Ok(own) if own.packed_progress() == Some(&packed) => return,
                 Ok(_) => refused = None,
                 Err(error) if is_lasting(&error, &mut refused) => return,
-                // The token of an allocation that has been stopped is void.
-                Err(_) if refused.is_some() && *task.stopping.borrow() && sent.elapsed() > PAUSES[0] => return,
+                // An allocation that has been stopped has a void token, and after a restart of the client no socket.
+                Err(_)
+                    if *task.stopping.borrow()
+                        && began.elapsed() > if refused.is_some() { PAUSES[0] } else { DOUBT } =>
+                {
+                    tell(driver, task);
+                    return sleep(PAUSES[0]).await;
+                }
                 Err(_) => {}
             }
         }
@@ -181,11 +187,14 @@ pub async fn run(driver: &Driver, task: &Arc<Task>, array: &Array) -> Waited {
         blocking(task, move |task| task.record(|_| vec![Entry::Admitted { attempt, jobs: jobs.clone() }])).await;
     }
     let jobs = admitted.unwrap_or_default().1;
-    tokio::select! {
-        () = blocking(task, move |task| task.carry_out(&jobs)) => {}
-        () = keep_telling(driver, task, is_recovered) => {}
+    // A client that restarts also recovers the tasks that it is done with.
+    if task.journal().destroyed < Some(task.run) {
+        tokio::select! {
+            () = blocking(task, move |task| task.carry_out(&jobs)) => {}
+            () = keep_telling(driver, task, is_recovered) => {}
+        }
+        deliver(driver, task).await;
     }
-    deliver(driver, task).await;
     let journal = task.journal();
     let reports: Vec<_> = journal.progress.jobs.values().flat_map(|item| &item.report).collect();
     let mut failures = reports.iter().filter(|report| !report.success());

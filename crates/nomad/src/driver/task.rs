@@ -28,6 +28,8 @@ use crate::array::{self, Array, Cancel, Item};
 
 /// The pause after a failure that is the node's, such as a full disk.
 const RETRY_AFTER: Duration = Duration::from_secs(1);
+/// Of a task that is restarted again and again.
+const RECORDINGS_KEPT: u32 = 10;
 pub const EVERY_JOB: Indexes = Indexes { first: 0, last: u32::MAX };
 
 pub struct Task {
@@ -164,6 +166,9 @@ impl Task {
                     let whole = serde_json::to_vec(&report).unwrap_or_default();
                     let _ = std::fs::write(self.files.own.join(format!("{index}.report")), whole);
                     report.recording = None;
+                }
+                if let (None, Some(old)) = (self.array(), index.checked_sub(RECORDINGS_KEPT)) {
+                    let _ = std::fs::remove_file(self.files.own.join(format!("{old}.report")));
                 }
                 *lock(&self.current) = None;
                 self.end(&[index], &report);

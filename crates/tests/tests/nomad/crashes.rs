@@ -18,6 +18,7 @@ const SCRIPT: &str = r#"i=$JOBCELL_INDEX; echo $i >>/s/starts; echo out-$i
 fn every_job_has_one_true_report_whatever_is_killed() {
     let cluster = Cluster::start(format_args!("--clients 2 {PATHS}"));
     a_thousand_jobs_outlive_the_plugins_a_client_and_the_server(&cluster);
+    a_drained_node_cancels_or_hands_on(&cluster);
     a_lost_node_gives_lost_or_a_retry(&cluster);
     cluster.stop();
 }
@@ -79,12 +80,33 @@ fn a_thousand_jobs_outlive_the_plugins_a_client_and_the_server(cluster: &Cluster
     wait_until("the clients to find the server", || cluster.run("jobcell logs many:301-312").stdout == outputs);
 }
 
-fn a_lost_node_gives_lost_or_a_retry(cluster: &Cluster) {
+fn node(cluster: &Cluster, name: &str) -> Value {
     let nodes = cluster.get("nodes");
-    let node = |name| {
-        nodes.as_array().expect("a list").iter().find(|node| node["Name"] == name).expect("a node")["ID"].clone()
-    };
-    let allow = |name, how| cluster.ok(format_args!("nomad node eligibility -{how} {}", node(name)));
+    nodes.as_array().expect("a list").iter().find(|node| node["Name"] == name).expect("a node")["ID"].clone()
+}
+
+/// The number of each job's last attempt, and its outcome.
+fn attempts(cluster: &Cluster, id: &str) -> Value {
+    let jobs = cluster.json(format_args!("jobcell ps --json {id}"));
+    jobs.as_array().expect("a list").iter().map(|job| json!([job["attempt"], job["report"]["outcome"]])).collect()
+}
+
+fn a_drained_node_cancels_or_hands_on(cluster: &Cluster) {
+    let submit = "jobcell submit --memory 32M --request-cpus 0.01 --array 1-2 --allocations 1";
+    let script = "sh -c 'test $JOBCELL_INDEX$JOBCELL_ATTEMPT != 21 || exec sleep 600'";
+    cluster.ok(format_args!("nomad node eligibility -disable {}", node(cluster, "client1")));
+    cluster.ok(format_args!("{submit} --id dropped {script} && {submit} --id moved --reschedule 1 {script}"));
+    wait_until("the second jobs", || cluster.ok("jobcell ps | grep -c ':2 *running' || :") == "2");
+    cluster.ok(format_args!("nomad node eligibility -enable {}", node(cluster, "client1")));
+    cluster.ok(format_args!("nomad node drain -enable -force -yes -detach {}", node(cluster, "client2")));
+    cluster.run("jobcell wait moved && jobcell wait dropped:2").status(143);
+    assert_eq!(attempts(cluster, "moved"), json!([[1, "exited"], [2, "exited"]]));
+    assert_eq!(attempts(cluster, "dropped"), json!([[1, "exited"], [1, "canceled"]]));
+    cluster.ok(format_args!("nomad node drain -disable -yes {}", node(cluster, "client2")));
+}
+
+fn a_lost_node_gives_lost_or_a_retry(cluster: &Cluster) {
+    let allow = |name, how| cluster.ok(format_args!("nomad node eligibility -{how} {}", node(cluster, name)));
     allow("client1", "disable");
     // The first job ends, the second hangs in its first attempt, and the third never starts there.
     let script = "echo $JOBCELL_ID/$JOBCELL_ATTEMPT >>/s/tries; echo try $JOBCELL_ATTEMPT
@@ -101,24 +123,16 @@ fn a_lost_node_gives_lost_or_a_retry(cluster: &Cluster) {
         job.signal(jobcell_tests::Signal::KILL);
     }
     allow("client1", "enable");
-    cluster.ok(format_args!("curl -fsSX POST $NOMAD_ADDR/v1/node/{}/purge", node("client2")));
+    cluster.ok(format_args!("curl -fsSX POST $NOMAD_ADDR/v1/node/{}/purge", node(cluster, "client2")));
 
     cluster.ok("jobcell wait twice");
-    let attempts = |id| {
-        let jobs = cluster.json(format_args!("jobcell ps --json {id}"));
-        jobs.as_array()
-            .expect("a list")
-            .iter()
-            .map(|job| json!([job["attempt"], job["report"]["outcome"]]))
-            .collect::<Value>()
-    };
-    assert_eq!(attempts("twice"), json!([[1, "exited"], [2, "exited"], [2, "exited"]]));
+    assert_eq!(attempts(cluster, "twice"), json!([[1, "exited"], [2, "exited"], [2, "exited"]]));
     assert_eq!(cluster.json("jobcell show --json twice:2")["earlier"][0]["report"]["outcome"], "lost");
     assert_eq!(cluster.ok("jobcell logs twice:2"), "try 2");
     cluster.run("jobcell wait once:2").status(125).says("Nomad has lost the node client2");
     // Nomad replaces that allocation too, and the replacement runs nothing.
     wait_until("the replacement", || cluster.get("job/jobcell-once/summary")["Summary"]["jobs"]["Complete"] == 1);
-    assert_eq!(attempts("once"), json!([[1, "exited"], [1, "lost"], [1, "lost"]]));
+    assert_eq!(attempts(cluster, "once"), json!([[1, "exited"], [1, "lost"], [1, "lost"]]));
     let tries = cluster.ok("sort $NOMAD_CLUSTER_DIR/shared/tries | xargs");
     assert_eq!(tries, "once:1/1 once:2/1 twice:1/1 twice:2/1 twice:2/2 twice:3/2");
 }

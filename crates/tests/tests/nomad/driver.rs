@@ -1,6 +1,6 @@
 //! Tasks that are written for Nomad, seen through Nomad's own commands.
 
-use jobcell_tests::{Terminal, Test, nomad::Cluster, read, tests, wait_for, wait_until, write};
+use jobcell_tests::{LAYOUT, Terminal, Test, nomad::Cluster, read, tests, wait_for, wait_until, write};
 use serde_json::{Value, json};
 
 use crate::{HELPERS, PATHS, check};
@@ -18,6 +18,8 @@ fn tasks_run_as_jobs() {
             what_the_operator_has_not_allowed_is_refused,
             a_group_shares_its_network_and_volumes,
             the_steward_is_built_in,
+            a_task_runs_in_an_image,
+            a_changed_template_runs_its_script,
             logs_rotate_and_outlast_a_restart,
         ],
     );
@@ -72,6 +74,8 @@ fn a_childs_oom_shows_with_our_message(cluster: &Cluster) {
     cluster.register("hog", json!({}), shell("/helpers/misbehave alloc 200; exit 0", json!({"volume": [HELPERS]})));
     let allocation = reach(cluster, "hog", "failed");
     assert_status(cluster, &allocation, &["Exit Code: 137", "Exit Message: \"out of memory", "32 MiB limit"]);
+    let explained = cluster.ok(format_args!("nomad alloc fs {allocation} t/.jobcell/0.report | jobcell explain -"));
+    assert!(explained.contains("Next time: --memory"), "{explained}");
     let events = cluster.get(format_args!("allocation/{allocation}"))["TaskStates"]["t"]["Events"].clone();
     assert!(
         events.as_array().expect("events").iter().any(|event| event["Details"]["oom_killed"] == "true"),
@@ -158,6 +162,27 @@ fn the_steward_is_built_in(cluster: &Cluster) {
     let members = json!({"member": [{"name": "a", "command": ["echo", "first"]}, {"name": "b", "after": ["a"], "command": ["id", "-u"]}]});
     cluster.register("members", json!({}), json!({"Config": {"spec": members.to_string()}}));
     assert_eq!(logs(cluster, &reach(cluster, "members", "complete")), "first\n65534");
+}
+
+fn a_task_runs_in_an_image(cluster: &Cluster) {
+    let image = cluster.dir.join("shared/image").display().to_string();
+    let config = r#"{"Cmd": ["/busybox", "sh", "-c", "echo $A $NOMAD_TASK_NAME; id -u; ls -d /local /usr || :"], "Env": ["A=a"]}"#;
+    cluster.ok(format_args!("tar -cf layer.tar -C /bin busybox && {LAYOUT} {image} '{config}' layer.tar"));
+    cluster.register("image", json!({}), json!({"Config": {"image": image}}));
+    assert_eq!(logs(cluster, &reach(cluster, "image", "complete")), "a t\n65534\n/local");
+}
+
+/// Nomad runs it by the same call as a script check.
+fn a_changed_template_runs_its_script(cluster: &Cluster) {
+    cluster.ok("nomad var put nomad/jobs/scripted word=old");
+    let mut task = shell("until test -s /local/seen; do sleep 0.1; done; cat /local/seen", json!({}));
+    task["Templates"] = json!([{"DestPath": "local/word", "ChangeMode": "script", "Splay": 0,
+        "EmbeddedTmpl": r#"{{ with nomadVar "nomad/jobs/scripted" }}{{ .word }}{{ end }}"#,
+        "ChangeScript": {"Command": "cp", "Args": ["/local/word", "/local/seen"], "Timeout": 60_000_000_000_u64}}]);
+    cluster.register("scripted", json!({}), task);
+    reach(cluster, "scripted", "running");
+    cluster.ok("nomad var put -force nomad/jobs/scripted word=new");
+    assert_eq!(logs(cluster, &reach(cluster, "scripted", "complete")), "new");
 }
 
 fn logs_rotate_and_outlast_a_restart(cluster: &Cluster) {
