@@ -70,7 +70,7 @@ impl Bundle {
     }
 
     /// With a change to its `config.json`.
-    pub fn with(change: fn(&mut serde_json::Value)) -> Self {
+    pub fn with(change: impl FnOnce(&mut serde_json::Value)) -> Self {
         let dir = tempfile::tempdir_in("/run").expect("a directory for the bundle");
         fs::create_dir(dir.path().join("root")).expect("the bundle's root");
         fs::copy(TRUE, dir.path().join("root/true")).expect("the bundle's program");
@@ -96,12 +96,22 @@ impl Bundle {
         Self(dir)
     }
 
+    pub fn root(&self) -> PathBuf {
+        self.0.path().join("root")
+    }
+
     pub fn crun(&self) -> Command {
+        self.run_with("crun")
+    }
+
+    /// The runtime is looked for now, so that the search is not timed.
+    pub fn run_with(&self, runtime: &str) -> Command {
         let mut paths = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect::<Vec<_>>().into_iter();
-        let crun = paths.find(|dir| dir.join("crun").exists()).expect("crun is not on PATH").join("crun");
-        let mut command = Command::new(crun);
+        let dir = paths.find(|dir| dir.join(runtime).exists()).unwrap_or_else(|| panic!("{runtime} is not on PATH"));
+        let mut command = Command::new(dir.join(runtime));
         command
-            .args(["--cgroup-manager=cgroupfs", "run", "--no-new-keyring", "--bundle"])
+            .args((runtime == "crun").then_some("--cgroup-manager=cgroupfs"))
+            .args(["run", "--no-new-keyring", "--bundle"])
             .arg(self.0.path())
             .arg("bench");
         command

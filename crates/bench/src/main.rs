@@ -9,6 +9,7 @@ mod nomad;
 mod queue;
 mod sandbox;
 mod surroundings;
+mod verdicts;
 mod views;
 mod watch;
 
@@ -24,6 +25,7 @@ const SECTIONS: &[(&str, fn())] = &[
     ("sandbox", sandbox::beside_crun),
     ("kill", kill::a_large_job),
     ("watch", watch::a_long_job),
+    ("verdicts", verdicts::of_each_runner),
     ("rate", queue::many_short_jobs),
     ("submit", queue::one_job),
     ("memory", queue::memory_for_each_job),
