@@ -161,7 +161,7 @@ fn start_program(start: &mut Start) -> Result<ExitStatus, Reason> {
         return Err(node.failure(error));
     }
     let directory = PathBuf::from(&start.directory.0);
-    plugins::fetch(&start.remotes, &directory)?;
+    plugins::fetch(&start.remotes, &directory).inspect_err(|_| hide(&start.remotes, &[], &[]))?;
     let cannot_save = || failed(CANNOT_CHECKPOINT, "Failed to keep or restore the checkpoint");
     let stamps = start.in_scratch.then(Stamps::now).transpose().map_err(cannot_save())?;
     let changed = || stamps.as_ref().map_or(Ok(Vec::new()), Stamps::changed);

@@ -22,7 +22,7 @@ fn write_plugin() {
         while IFS='"' read -r _ file _ url _; do
             stored=STORE/${url#box://}
             if [ "$5" = -upload ]; then install -D "$file" "$stored"; else cp "$stored" "$file"; fi && ok=true || ok=false
-            echo "[ TransferSuccess = $ok; TransferUrl = \"$url\"; TransferError = \"no $url\" ]" >>"$4"
+            echo "[ TransferSuccess = $ok; TransferUrl = \"$url\"$($ok || echo "; TransferError = \"no $url\"") ]" >>"$4"
         done <"$2"
     "#;
     write("box.sh", plugin.replace("STORE", &ok("mkdir store; echo stored >store/in; echo $PWD/store")));
@@ -62,11 +62,12 @@ fn a_plugin_that_fails_holds_the_job() {
     let _agent = Agent::start("--cpus 2");
     write_plugin();
     let job = "shell = echo made >a | transfer_plugins = box = box.sh";
-    submit(&format!("{job} | transfer_input_files = box://absent?secret | queue"));
+    submit(&format!("{job} | transfer_input_files = box://in, box://absent?secret | queue"));
     submit(&format!("{job} | transfer_output_files = a | output_destination = box://in | queue"));
     submit(&format!("{job} | transfer_output_files = a, b | output_destination = box://3 | queue"));
     wait_until("three holds", || ok("condor_q -af HoldReasonCode") == "13\n12\n12");
     assert_eq!(ok("condor_q 1 -af HoldReason"), "Transfer input files failure, from box.sh: no box://absent?***");
+    assert!(!fs::exists("in").unwrap());
     assert!(ok("condor_q 2 -af HoldReason").contains("home/spool/2.0/unsent"));
     assert_eq!([read("home/spool/2.0/unsent/a"), read("store/3/a"), kinds("2.0")], ["made\n", "made\n", HELD]);
 }
