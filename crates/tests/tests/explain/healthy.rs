@@ -7,7 +7,7 @@ use crate::{assert_says, common::jobcell, explain, run};
 pub const TESTS: &[Test] = tests![
     one_that_sits_near_its_limit: Native,
     one_that_grows_and_then_ends: Native,
-    one_whose_cache_fills_its_limit: Disk,
+    one_whose_cache_fills_its_limit: Disk + Native,
     one_of_many_processes_and_some_shared_memory: Native,
     one_that_is_busy_within_its_cpus: Native,
     one_that_fails_by_itself: Native,

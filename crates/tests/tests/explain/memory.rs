@@ -13,7 +13,7 @@ pub const TESTS: &[Test] = tests![
     many_small_processes,
     the_victim_is_not_always_the_cause: Native,
     a_neighbour,
-    the_limit_of_an_ancestor,
+    the_limit_of_an_ancestor: Native,
     under_a_steward: Native,
     in_a_group: Native,
     a_name_stays_text: Native,
@@ -71,8 +71,9 @@ fn the_victim_is_not_always_the_cause() {
 
 fn a_neighbour() {
     let shared = Cgroup::new("shared").with_memory(64 << 20);
-    let job = run("--memory 32M choom -n 1000 misbehave hold 12 600000").under(&shared).start().ready();
-    let neighbour = jobcell_tests::sh("exec misbehave hold 54 600000").under(&shared).start();
+    let [ours, theirs] = ["ours", "theirs"].map(|name| shared.child(name));
+    let job = run("--memory 32M choom -n 1000 misbehave hold 12 600000").under(&ours).start().ready();
+    let neighbour = jobcell_tests::sh("exec misbehave hold 54 600000").under(&theirs).start();
     job.finish().status(137);
     neighbour.end_with(Signal::KILL);
     let explanation = blames("report.json", Cause::Neighbour);

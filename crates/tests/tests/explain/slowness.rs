@@ -11,8 +11,8 @@ use crate::{
 
 pub const TESTS: &[Test] = tests![
     a_process_stuck_in_the_kernel: Fuse + Native,
-    thrashing_near_the_limit: Disk,
-    too_many_threads,
+    thrashing_near_the_limit: Disk + Native,
+    too_many_threads: Native,
     one_thread_under_a_low_limit: Native,
     the_pids_limit,
 ];
