@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use self::words::size;
 pub use self::words::time;
 use crate::{
-    Outcome, Report,
+    Oom, Outcome, Report,
     recording::{Process, Recording, Sample},
 };
 
@@ -107,6 +107,10 @@ impl Case<'_> {
     fn age(&self) -> f64 {
         let last = self.recording.samples.last().map(|sample| sample.seconds);
         self.report.and_then(|report| report.usage.wall_seconds).or(last).unwrap_or(0.0)
+    }
+
+    fn oom(&self) -> Oom {
+        self.report.map_or(self.recording.signs.oom, |report| report.oom)
     }
 
     fn peak(&self) -> Option<u64> {

@@ -6,6 +6,8 @@ use crate::recording::Sample;
 const BURST: f64 = 256.0 * (1 << 20) as f64;
 /// Less than this many seconds of growth is not known to be steady.
 const BRIEFEST_LEAK: f64 = 0.3;
+/// An uneven climb within this many seconds is sudden, even if samples are too far apart to show how much so.
+const SUDDEN: f64 = 5.0;
 /// Growth for this many seconds is neither a burst nor an episode.
 const LONG: f64 = 60.0;
 
@@ -65,13 +67,17 @@ impl Growth {
         self.rise() as f64 / self.seconds.max(1e-3)
     }
 
+    pub fn is_long(&self) -> bool {
+        self.seconds >= LONG
+    }
+
     fn is_burst(&self) -> bool {
         let is_quick = self.rise() as f64 > BURST * self.unhindered && !(self.has_rested && self.is_even);
-        self.seconds < LONG && (self.unhindered < BRIEFEST_LEAK || is_quick)
+        !self.is_long() && (self.unhindered < BRIEFEST_LEAK || is_quick)
     }
 
     fn is_episode(&self) -> bool {
-        self.seconds < LONG && self.unhindered < self.began / 3.0
+        !self.is_long() && self.unhindered < self.began / 3.0
     }
 
     pub fn is_leak(&self) -> bool {
@@ -79,6 +85,6 @@ impl Growth {
     }
 
     pub fn is_spike(&self) -> bool {
-        self.rise() >= self.to / 5 && (self.is_burst() || self.is_episode())
+        self.rise() >= self.to / 5 && (self.is_burst() || self.is_episode() || (!self.is_even && self.seconds <= SUDDEN))
     }
 }

@@ -16,8 +16,7 @@ const PATIENCE: f64 = 10.0;
 const LAST_MOMENTS: f64 = 2.0;
 
 pub fn diagnose(case: Case, it: &mut Explanation) {
-    let (limits, signs) = (case.recording.limits, case.recording.signs);
-    let oom = case.report.map_or(signs.oom, |report| report.oom);
+    let (limits, oom) = (case.recording.limits, case.oom());
     if oom.kills == 0 {
         return warn(case, it);
     }
@@ -42,6 +41,12 @@ pub fn diagnose(case: Case, it: &mut Explanation) {
         (Some(OomLimit::Ancestor), Some((shared, _))) => {
             let most = format!("The job took most of the {} that a cgroup around it is limited to.", size(shared));
             it.find(Cause::AncestorLimit, most);
+            let mut how = Explanation { processes: it.processes.clone(), ..Explanation::default() };
+            exhausted(case, shared, &mut how);
+            if how.causes != [Cause::MemoryLimit] {
+                it.causes.extend(how.causes);
+                it.sentences.extend(how.sentences);
+            }
             it.say("A higher --memory would not help: raise that limit, which in a queue is the agent's --memory.");
         }
         (Some(OomLimit::Ancestor), None) => {
@@ -59,7 +64,7 @@ pub fn diagnose(case: Case, it: &mut Explanation) {
     name_victim(case, it);
 }
 
-/// Tells what filled the job's own `room`.
+/// Tells what filled a limit of `room` bytes.
 fn exhausted(case: Case, room: u64, it: &mut Explanation) {
     let recording = case.recording;
     let end = recording.signs.oom_seconds.unwrap_or(case.age());
@@ -79,10 +84,17 @@ fn exhausted(case: Case, room: u64, it: &mut Explanation) {
     if fullest.shared_bytes >= (fullest.needed_bytes() / 2).max(room / 4) && largest_bytes < room / 2 {
         return shared_memory(case, &fullest, it);
     }
-    if let Some(census) = recording.census.filter(|census| is_crowd(census, largest_bytes, &fullest, room)) {
-        return crowd(&census, largest_bytes, room, it);
-    }
     let growth = Growth::of(climb, end, room);
+    if let Some(census) = recording.census.filter(|census| is_crowd(census, largest_bytes, &fullest, room)) {
+        crowd(&census, largest_bytes, room, it);
+        let tasks = |sample: Option<&Sample>| sample.and_then(|sample| sample.tasks);
+        let [first, last] = [climb.iter().find(|sample| sample.seconds >= growth.began), climb.last()].map(tasks);
+        if growth.is_leak() && growth.is_long() && first >= last {
+            let steadily = format!("Memory grew steadily for {}, by {}", time(growth.seconds), rate(growth.rate()));
+            it.find(Cause::Leak, format!("{steadily}, while they became no more: each may leak."));
+        }
+        return;
+    }
     let is_accounted_for = fullest.needed_bytes().max(largest_bytes) >= room / 2;
     let (from, limit, seconds) = (size(growth.from), size(room), time(growth.seconds));
     if is_accounted_for && growth.is_leak() {

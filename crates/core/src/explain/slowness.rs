@@ -50,7 +50,8 @@ pub fn pids(case: Case, it: &mut Explanation) {
 
 /// Thrashing is the cache turning over again and again at the limit. One pass over a large file reads nothing twice.
 pub fn thrashing(case: Case, it: &mut Explanation) {
-    let Some(limit) = case.recording.limits.memory_bytes else { return };
+    // On the way to an OOM kill, the kernel drops even the job's programs.
+    let Some(limit) = case.recording.limits.memory_bytes.filter(|_| case.oom().kills == 0) else { return };
     let (mut seconds, mut refaulted, mut stalled, mut cache, mut needed) = (0.0, 0u64, 0.0, 0, 0);
     for [before, after] in case.recording.samples.array_windows::<2>() {
         let more = after.refaulted_bytes.unwrap_or(0).saturating_sub(before.refaulted_bytes.unwrap_or(0));

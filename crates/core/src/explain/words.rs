@@ -27,10 +27,9 @@ pub fn counted(count: u64, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }
 
-/// A value for `--memory` of at least `bytes`, and at most an eighth more.
+/// A value for `--memory` of at least `bytes`.
 pub fn memory_option(bytes: u64) -> String {
-    let mib = bytes.div_ceil(1 << 20).max(1);
-    match mib.next_multiple_of(1 << mib.ilog2().saturating_sub(3)) {
+    match bytes.div_ceil(1 << 20).max(1) {
         mib if mib % 1024 == 0 => format!("{}G", mib / 1024),
         mib => format!("{mib}M"),
     }

@@ -96,13 +96,23 @@ fn a_victim_that_was_small_is_not_blamed() {
 
 #[test]
 fn processes_are_many_only_if_none_is_too_large_and_their_sizes_add_up() {
-    let with = |count: u32, largest: u64, all: u64| {
+    let with = |count: u32, largest: u64, all: u64, rate: f64| {
         let namesakes = Namesakes { name: "cc1".bytes().collect(), count, memory_bytes: all * MIB };
         let census = Some(Census { seconds: 0.0, count, memory_bytes: all * MIB, namesakes });
-        killed(Recording { census, processes: vec![process("cc1", largest, true)], ..record(f64::MAX, |t| t) }).causes
+        let processes = vec![process("cc1", largest, true)];
+        killed(Recording { census, processes, ..record(f64::MAX, |t| t * rate) }).causes
     };
-    assert_eq!([with(12, 100, 1000), with(2, 510, 1000)], [[Cause::ManyProcesses]; 2]);
-    assert_eq!([with(12, 900, 1000), with(12, 400, 4000)], [[Cause::Leak]; 2]);
+    assert_eq!([with(12, 100, 1000, 50.0), with(2, 510, 1000, 50.0)], [[Cause::ManyProcesses]; 2]);
+    assert_eq!([with(12, 900, 1000, 50.0), with(12, 400, 4000, 50.0)], [[Cause::Leak]; 2]);
+    assert_eq!(with(4, 260, 1000, 0.5), [Cause::ManyProcesses, Cause::Leak]);
+}
+
+#[test]
+fn a_leak_is_named_at_the_limit_of_an_ancestor_too() {
+    let limits = Limits { ancestor_memory_bytes: Some(LIMIT), ..Limits::default() };
+    let recording = Recording { limits, ..record(f64::MAX, |t| t) };
+    let explanation = ended(Outcome::OutOfMemory, Some(OomLimit::Ancestor), recording);
+    assert_eq!((explanation.causes, explanation.option), (vec![Cause::AncestorLimit, Cause::Leak], None));
 }
 
 #[test]
@@ -198,7 +208,7 @@ proptest! {
     }
 
     #[test]
-    fn a_jump_is_a_spike(base in 0.0..700.0, quiet in 10.0..1500.0f64, rate in 400.0..1e5) {
+    fn a_jump_is_a_spike(base in 0.0..700.0, quiet in prop_oneof![1.0..10.0f64, 10.0..1500.0], rate in 400.0..1e5) {
         prop_assert_eq!(killed_alone(|t| base + (t - quiet).max(0.0) * rate).causes, [Cause::Spike]);
     }
 

@@ -84,7 +84,8 @@ fn a_neighbour() {
 fn the_limit_of_an_ancestor() {
     let around = Cgroup::new("around").with_memory(48 << 20);
     run("--memory 1G misbehave alloc-slow 100 5").under(&around).run().status(137);
-    let explanation = blames("report.json", Cause::AncestorLimit);
+    let explanation = crate::explain("report.json");
+    assert_eq!(explanation.causes[0], Cause::AncestorLimit, "{explanation:?}");
     assert_says(&explanation, "48 MiB");
     assert_eq!(explanation.option, None);
 }

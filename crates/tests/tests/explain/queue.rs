@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use jobcell_core::{Outcome, explain::Cause};
-use jobcell_tests::{Process, Test, tests, wait_for, wait_until, write};
+use jobcell_tests::{Process, Test, tests, wait_for, wait_for_file, wait_until, write};
 
 use crate::{
     assert_says, blames,
@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub const TESTS: &[Test] = tests![
-    a_keeper_dozes_until_the_memory_changes,
+    a_keeper_dozes_until_the_memory_changes: Native,
     a_spike_in_a_doze_is_a_spike: Native,
     a_recording_outlives_the_agent: Native,
     a_job_is_explained_in_every_state: Native,
@@ -21,8 +21,10 @@ pub const TESTS: &[Test] = tests![
 /// Submits a job that runs `command` once a line is written to `gate`, and returns its keeper when that dozes.
 fn dozing(command: &str) -> Process {
     jobcell_tests::sh("mkfifo gate").run().status(0);
-    ok(format_args!("submit --memory 48M sh -c 'read _ <gate; exec {command}'"));
-    let keeper = wait_for("the keeper", || Process::named("jobcell-keeper").pop());
+    ok(format_args!("submit --memory 48M sh -c ': >began; read _ <gate; exec {command}'"));
+    // Until then the launcher has the keeper's name.
+    wait_for_file("began");
+    let keeper = wait_for_processes("jobcell-keeper", 1)[0];
     let mut last = (wakings(keeper), Instant::now());
     wait_until("a doze", || {
         if wakings(keeper) != last.0 {
