@@ -85,6 +85,7 @@ impl Growth {
     }
 
     pub fn is_spike(&self) -> bool {
-        self.rise() >= self.to / 5 && (self.is_burst() || self.is_episode() || (!self.is_even && self.seconds <= SUDDEN))
+        self.rise() >= self.to / 5
+            && (self.is_burst() || self.is_episode() || (!self.is_even && self.seconds <= SUDDEN))
     }
 }

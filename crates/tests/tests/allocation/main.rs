@@ -96,6 +96,9 @@ fn every_ending(no_namespaces: bool) {
     job.resize(memory(32)).unwrap();
     job.resize(memory(2)).unwrap_err();
     job.stats().unwrap();
+    // Each question adds a sample, until the recording has to drop one for it.
+    let lengths = (0..80).map(|_| job.recording().unwrap().unwrap().samples.len());
+    assert_eq!(lengths.max(), Some(jobcell::recording::tape::LENGTH));
     job.signal(Signal::WINCH).unwrap();
     job.suspend().unwrap();
     job.resume().unwrap();
