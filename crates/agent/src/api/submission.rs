@@ -55,6 +55,9 @@ pub struct Submission {
     /// The submitter's environment, which `env`, `unset_env` and `clear_env` then change.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub inherit: BTreeMap<Text, Text>,
+    /// The submitter's directory. Relative paths are taken from it, and the job starts there unless told otherwise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub directory: Option<Text>,
     /// The submitter's file mode mask; 18 (octal 022) by default.
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(range(max = 0o777))]
@@ -97,6 +100,24 @@ impl Submission {
     /// Whether the job starts among the host's files, so that its `workdir` is a place there.
     pub fn sees_host(&self) -> bool {
         !self.spec.sandbox && !self.spec.has_own_root() && !self.spec.starts_elsewhere()
+    }
+
+    /// Takes the relative paths from its `directory`, which it then no longer needs, and drops the variables that the job
+    /// will not inherit, so that they are not stored.
+    pub fn settle(&mut self) -> Result<(), Problem> {
+        self.inherit.retain(|name, _| self.spec.inherits(name));
+        let Some(Text(directory)) = self.directory.take() else { return Ok(()) };
+        let here = Path::new(&directory);
+        require(here.is_absolute(), "directory is relative, and the agent does not know to what: begin it with /")?;
+        self.spec.anchor(here);
+        if self.sees_host() {
+            let moved = self.spec.workdir.take().map(|workdir| Text(here.join(workdir).into()));
+            if let Some((pwd, moved)) = self.inherit.get_mut(&Text::new("PWD")).zip(moved.clone()) {
+                *pwd = moved;
+            }
+            self.spec.workdir = moved.or(Some(Text(directory)));
+        }
+        Ok(())
     }
 
     /// Checks what can be checked without an agent.

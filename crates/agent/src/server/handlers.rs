@@ -111,7 +111,8 @@ async fn collect(it: Context, (): (), Collect { older_than, cache }: Collect) ->
     Ok(Removed { count, left })
 }
 
-async fn submit(it: Context, (): (), submission: Submission) -> Reply<Submitted> {
+async fn submit(it: Context, (): (), mut submission: Submission) -> Reply<Submitted> {
+    submission.settle()?;
     submission.validate()?;
     it.caller.check_weight(&submission)?;
     it.call(move |queue, caller| queue.submit(caller, submission)).await

@@ -48,20 +48,12 @@ fn settle(mut job: Submission) -> Result<Submission, Problem> {
     let here = std::env::current_dir();
     let here =
         here.map_err(|error| Code::Invalid.because(format_args!("no current directory ({error}): go to another")))?;
-    job.spec.anchor(&here);
+    job.directory = Some(Text(job.directory.take().map(|named| here.join(named)).unwrap_or(here).into()));
     if job.inherit.is_empty() {
         let inherited = std::env::vars_os().map(|(name, value)| (Text(name), Text(value)));
-        // What the job will not get is not stored either.
-        job.inherit =
-            inherited.filter(|(name, _)| job.spec.inherits(name) && !name.as_bytes().contains(&b'=')).collect();
+        job.inherit = inherited.filter(|(name, _)| !name.as_bytes().contains(&b'=')).collect();
     }
-    if job.sees_host() {
-        let moved = job.spec.workdir.take().map(|workdir| Text(here.join(workdir).into()));
-        if let Some((pwd, moved)) = job.inherit.get_mut(&Text::new("PWD")).zip(moved.clone()) {
-            *pwd = moved;
-        }
-        job.spec.workdir = moved.or(Some(Text(here.into())));
-    }
+    job.settle()?;
     job.validate().map(|()| job)
 }
 
