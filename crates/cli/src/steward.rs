@@ -207,6 +207,8 @@ fn collect(cap: Option<Size>) -> io::Result<()> {
 
 /// The whole life of the program.
 pub fn run() -> c_int {
+    // A starter runs it by the number of a descriptor, which would be its name.
+    let _ = rustix::thread::set_name(c"jobcell-steward");
     let argument = env::args_os().nth(1).and_then(|argument| argument.into_string().ok()).unwrap_or_default();
     let done = match (&*argument, argument.parse()) {
         (_, Ok(commission)) => Post::take(commission).map(serve).map_err(io::Error::other),

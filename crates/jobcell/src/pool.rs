@@ -210,7 +210,7 @@ impl Starter {
         let spawn = || -> std::io::Result<_> {
             let (socket, theirs) = UnixStream::pair()?;
             let mut command = Command::new(program);
-            command.arg0("jobcell").arg(STARTER_ARGUMENT).current_dir("/");
+            command.arg0("jobcell").arg(STARTER_ARGUMENT).current_dir("/").env_remove("NOTIFY_SOCKET");
             command.stdin(std::os::fd::OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
             let process = command.spawn()?;
             drop(command);

@@ -12,8 +12,11 @@ pub(crate) use commission::{Commission, Lodging, Summons};
 pub use post::{Account, Canceled, Post, Warden};
 
 use std::{
+    fs::File,
     os::fd::AsFd,
+    os::fd::AsRawFd,
     path::PathBuf,
+    sync::OnceLock,
     sync::atomic::{AtomicBool, Ordering},
 };
 
@@ -37,10 +40,22 @@ pub fn is_built_in() {
     IS_BUILT_IN.store(true, Ordering::Relaxed);
 }
 
+static PINNED: OnceLock<File> = OnceLock::new();
+
+/// Keeps to the steward's program as it is now. After an upgrade, the one by that name would refuse our commissions.
+pub(crate) fn pin() {
+    if let Some(file) = program().ok().and_then(|program| File::open(program).ok()) {
+        let _ = PINNED.set(file);
+    }
+}
+
 /// The steward's program: this one if it [`is_built_in`], or else beside this one, or else on `PATH`.
 pub fn program() -> Result<PathBuf, Error> {
     if IS_BUILT_IN.load(Ordering::Relaxed) {
         return Ok("/proc/self/exe".into());
+    }
+    if let Some(file) = PINNED.get() {
+        return Ok(format!("/proc/self/fd/{}", file.as_raw_fd()).into());
     }
     let beside = std::env::current_exe().map(|own| own.with_file_name(PROGRAM));
     let path = std::env::var_os("PATH").unwrap_or_default();

@@ -57,6 +57,7 @@ pub fn run_starter() -> u8 {
     unsafe { Keep::from_iter([stdio::stdin(), stdio::stdout(), stdio::stderr()]).close_the_rest() };
     let _ = rustix::thread::set_name(c"jobcell-starter");
     let _ = process::setsid();
+    crate::steward::pin();
     // Jobs get every signal's default, and we end when our owner does, not when it is signalled.
     Set::ALL.block();
     (1..=64).for_each(|signal| _ = signals::set_ignored(signal, false));

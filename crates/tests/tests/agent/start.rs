@@ -18,6 +18,7 @@ pub const TESTS: &[Test] = tests![
     a_home_may_be_deeper_than_a_socket_address,
     an_agent_whose_home_is_removed_ends,
     a_user_has_an_agent_with_no_set_up,
+    an_agent_keeps_to_its_own_steward_through_an_upgrade: Native,
     a_user_is_told_that_logging_out_ends_the_agent: Systemd,
     jobs_outlast_a_restart_of_the_agents_unit: Systemd,
 ];
@@ -139,4 +140,11 @@ fn jobs_outlast_a_restart_of_the_agents_unit() {
     ends(1, Outcome::OutOfMemory, 137);
     ok("submit --memory 16M --wait true");
     sh("systemctl stop queue").run().status(0);
+}
+
+fn an_agent_keeps_to_its_own_steward_through_an_upgrade() {
+    sh("mkdir bin && cp $(which jobcell jobcell-queue jobcell-steward) bin").run().status(0);
+    cli("bin/jobcell status && ln -sf /bin/false bin/jobcell-steward").run().status(0);
+    assert_eq!(ok("submit --wait --fetch /etc/passwd ls >/dev/null && jobcell logs 1"), "passwd");
+    stop(serving(), Signal::TERM);
 }
