@@ -8,6 +8,7 @@ mod damage;
 mod disk;
 mod events;
 mod logs;
+mod python;
 mod scheduling;
 mod start;
 mod submit;
@@ -26,5 +27,6 @@ fn main() -> std::process::ExitCode {
         events::TESTS,
         users::TESTS,
         api::TESTS,
+        python::TESTS,
     ])
 }
