@@ -1,12 +1,22 @@
 PREFIX ?= /usr/local
 
-.PHONY: all install setup test lint bench soak kernels nomad
+.PHONY: all install deb package aarch64 setup test lint bench soak kernels nomad
 
 all:
 	cargo build --release --locked -p jobcell-cli
 
 install:
 	cargo install --locked --no-track --force --path crates/cli --root "$(DESTDIR)$(PREFIX)"
+
+deb: all
+	@tools/deb "$${CARGO_TARGET_DIR:-target}/release" "$${CARGO_TARGET_DIR:-target}/debian"
+
+# The library, as a registry would get it.
+package:
+	cargo package --locked -p jobcell-core -p jobcell-sys -p jobcell
+
+aarch64:
+	@tools/check-aarch64
 
 setup:
 	@tools/setup
@@ -20,7 +30,10 @@ lint: setup
 	cargo clippy --workspace --all-targets --locked -- -D warnings
 	grep -rlIE --exclude-dir=.git --exclude-dir=target --exclude='*.rs' --exclude='*.md' '^#!.*\b(ba)?sh$$' . | xargs shellcheck
 	for source in tools/*.c; do $(CC) -O2 -Wall -Wextra -Werror -c -o /dev/null $$source || exit; done
+	RUSTDOCFLAGS="-D warnings" cargo doc --workspace --no-deps --locked
 	tools/lint-page
+	tools/lint-python
+	tools/lint-licences
 
 # Every fault at every system call, and a million jobs: some hours. For a part: make soak ONLY=faults::soak
 soak: setup

@@ -157,6 +157,16 @@ pub enum Command {
         /// Which one
         of: Schema,
     },
+    /// Print the completions for a shell
+    Completions {
+        /// The shell
+        shell: crate::manual::Shell,
+    },
+    /// Write the man pages
+    Man {
+        /// Where to write them, such as ~/.local/share/man/man1
+        directory: PathBuf,
+    },
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -9,6 +9,7 @@ mod explain;
 mod file;
 mod input;
 mod list;
+mod manual;
 mod mesos;
 mod submit;
 #[path = "../view/args.rs"]
@@ -179,7 +180,13 @@ impl Session {
                 writeln!(self.out, "{schema:#}")?;
                 Ok(0)
             }
-            Command::Run(_) | Command::Mesos(_) | Command::Doctor(_) | Command::Condor | Command::View(_) => {
+            Command::Completions { .. }
+            | Command::Man { .. }
+            | Command::Run(_)
+            | Command::Mesos(_)
+            | Command::Doctor(_)
+            | Command::Condor
+            | Command::View(_) => {
                 Err(Code::Invalid.because("this command belongs to `jobcell`: run that, not `jobcell-queue`").into())
             }
             Command::Agent(options) => Ok(jobcell_agent::run(Home::find()?, options, &program()?).map(|()| 0)?),
@@ -209,6 +216,8 @@ fn run(args::Cli { engine, command }: args::Cli) -> Result {
     let command = match command {
         Command::Run(run) => return Ok(file::run(*run)?),
         Command::Mesos(mesos::Mesos::Execute(execute)) => return execute.run(),
+        Command::Completions { shell } => return manual::completions(shell),
+        Command::Man { directory } => return manual::pages(&directory),
         command => command,
     };
     let nomad = is_nomad.then(|| Nomad::from_env(|line| say(line))).transpose()?;

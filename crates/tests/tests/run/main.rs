@@ -9,6 +9,7 @@ mod input;
 mod library;
 mod limits;
 mod oom;
+mod package;
 mod report;
 mod signals;
 mod stuck;
@@ -34,6 +35,7 @@ fn main() -> std::process::ExitCode {
         callers::TESTS,
         users::TESTS,
         systemd::TESTS,
+        package::TESTS,
         doctor::TESTS,
         input::TESTS,
     ])
