@@ -44,7 +44,11 @@ impl Kind {
             }
             Submit(_) | Ps(_) | Show { .. } | Wait { .. } | Logs { .. } | Kill { .. } | Events(_) => return Ok(kind),
             Command::Explain(explain) if explain.job().is_none() => return Ok(Self::Local),
-            Run(_) | Mesos(_) | Agent(_) | Schema { .. } | Command::Completions { .. } | Command::Man { .. } if given.is_none() => return Ok(Self::Local),
+            Run(_) | Mesos(_) | Agent(_) | Schema { .. } | Command::Completions { .. } | Command::Man { .. }
+                if given.is_none() =>
+            {
+                return Ok(Self::Local);
+            }
             _ => {
                 "on Nomad there are only submit, ps, show, wait, logs, kill and events: use `nomad`, or --engine local"
             }
