@@ -74,6 +74,12 @@ impl Dir {
         fs::accessat(self, c".", Access::WRITE_OK, AtFlags::empty())
     }
 
+    /// Whether we may also move a process from below here into them, which on v2 takes this cgroup's `cgroup.procs`.
+    /// Slurm gives a user the directory and keeps that file.
+    pub fn check_delegated(&self) -> Result<()> {
+        self.check_writable().and_then(|()| fs::accessat(self, c"cgroup.procs", Access::WRITE_OK, AtFlags::empty()))
+    }
+
     pub fn file(&self, name: impl Arg, flags: OFlags) -> Result<OwnedFd> {
         fs::openat(self, name, flags | OFlags::CLOEXEC, Mode::empty())
     }

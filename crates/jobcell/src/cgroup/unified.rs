@@ -84,7 +84,7 @@ pub fn find_spot(
         return spot;
     }
     let controllers = wanted - Roles::BUILT_IN;
-    let writable = own.check_writable();
+    let writable = own.check_delegated();
     let is_root = || !own.has(c"cgroup.type");
     if writable.is_ok() && (controllers.is_empty() || is_root()) {
         return match enable(&own, wanted) {
@@ -138,7 +138,7 @@ fn beside(
     under_systemd: bool,
 ) -> std::result::Result<Option<Spot>, Obstacle> {
     let Some(path) = hierarchy.own.parent().filter(|_| hierarchy.own != hierarchy.mount) else { return Ok(None) };
-    let Ok(parent) = own.child(c"..").and_then(|parent| parent.check_writable().map(|()| parent)) else {
+    let Ok(parent) = own.child(c"..").and_then(|parent| parent.check_delegated().map(|()| parent)) else {
         return Ok(None);
     };
     let spare_pids = leave(&hierarchy.own, path)?;

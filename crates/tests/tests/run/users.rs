@@ -12,6 +12,7 @@ pub const TESTS: &[Test] = tests![
     without_a_cgroup_a_fork_storm_is_ended,
     without_a_cgroup_killing_the_runner_ends_the_job,
     without_a_cgroup_limits_are_refused,
+    a_cgroup_without_its_files_is_not_delegated: V2,
     a_delegated_cgroup_gives_limits,
     root_can_run_a_job_as_another_user,
     another_users_job_has_no_powers_left,
@@ -61,6 +62,15 @@ fn without_a_cgroup_limits_are_refused() {
         job(format!("{limit} {MARK}")).as_user().run().refused(limit.split(' ').next().unwrap());
     }
     assert_never_ran();
+}
+
+/// That is how Slurm leaves a task's.
+fn a_cgroup_without_its_files_is_not_delegated() {
+    let step = Cgroup::new("step");
+    let task = step.child("task");
+    step.dirs().chain(task.dirs()).for_each(|dir| _ = sh(format!("chown {USER} {}", dir.display())).run().status(0));
+    job("true").under(&task).as_user().run().exited(0);
+    job("--memory 64M true").under(&task).as_user().run().refused("may not write");
 }
 
 fn a_delegated_cgroup_gives_limits() {

@@ -5,7 +5,7 @@ use jobcell_tests::{HTCONDOR, Test, read, sh, tests, write};
 /// HTCondor refuses root.
 const AS_BIN: &str = "setpriv --reuid bin --regid bin --clear-groups";
 
-const TESTS: &[Test] = tests![a_pool_holds_a_job_with_our_message: Native, a_slurm_step_keeps_its_job: Native];
+const TESTS: &[Test] = tests![a_pool_holds_a_job_with_our_message: Native, a_slurm_step_keeps_its_job: V1 + Native];
 
 fn main() -> std::process::ExitCode {
     jobcell_tests::main(&[TESTS])
