@@ -65,6 +65,7 @@ pub fn memory() {
 pub fn rate() {
     const TASKS: usize = 40;
     const JOBS: usize = 2000;
+    const LISTS: usize = 500;
     println!("`true` from submit to the last result: {TASKS} tasks, and an array of {JOBS}");
     on_a_cluster(|cluster| {
         let rate = |name: &str, count: usize, work: &dyn Fn()| {
@@ -77,6 +78,10 @@ pub fn rate() {
         let [theirs, ours] = ["exec", "jobcell"].map(|driver| {
             rate(&format!("tasks of {driver}"), TASKS, &|| tasks(cluster, driver, TASKS, &["true"], "Complete"))
         });
+        let before = cpu_time(cluster.agent("server"));
+        cluster.ok(format_args!("curl -fsS -o /dev/null \"$NOMAD_ADDR/v1/job/jobcell/allocations?n=[1-{LISTS}]\""));
+        let listing = (cpu_time(cluster.agent("server")) - before) / (LISTS * TASKS) as f64 * 1e3;
+        println!("  {:<44}{listing:>9.3} ms   of the server's CPU", "listing one allocation");
         let jobcell = product("jobcell");
         let submit =
             |options| drop(cluster.ok(format_args!("{} {SUBMIT} {options} /bin/busybox true", jobcell.display())));

@@ -9,6 +9,7 @@ use http_body_util::{BodyExt, Empty};
 use hyper::{Request, StatusCode, body::Bytes};
 use hyper_util::rt::TokioIo;
 use jobcell::Signal;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use tokio::{
     net::UnixStream,
@@ -34,13 +35,10 @@ const PAUSES: [Duration; 2] = [Duration::from_millis(500), Duration::from_secs(1
 const DELIVERY: Duration = Duration::from_secs(3);
 
 /// Asks the servers through the task's own socket, which needs no address and no certificate.
-async fn ask<T: DeserializeOwned>(driver: &Driver, task: &Task, path: &str, query: &[(&str, &str)]) -> io::Result<T> {
+async fn ask<T: DeserializeOwned>(driver: &Driver, task: &Task, path: &str) -> io::Result<T> {
     let variable = |name| task.config.env.get(name).cloned().unwrap_or_default();
     let token = driver.policy().token.unwrap_or_else(|| variable("NOMAD_TOKEN"));
-    let query = form_urlencoded::Serializer::new(String::new())
-        .append_pair("namespace", &variable("NOMAD_NAMESPACE"))
-        .extend_pairs(query)
-        .finish();
+    let namespace = variable("NOMAD_NAMESPACE");
     let socket = Path::new(&task.config.alloc_dir).join(&task.config.name).join("secrets/api.sock");
     let exchange = async {
         let stream = UnixStream::connect(socket).await?;
@@ -50,8 +48,9 @@ async fn ask<T: DeserializeOwned>(driver: &Driver, task: &Task, path: &str, quer
         }
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
         tokio::spawn(connection);
-        let request =
-            Request::get(format!("/v1/{path}?{query}")).header("host", "nomad").header("x-nomad-token", token);
+        let request = Request::get(format!("/v1/{path}?namespace={namespace}"))
+            .header("host", "nomad")
+            .header("x-nomad-token", token);
         let response = sender.send_request(request.body(Empty::<Bytes>::new())?).await?;
         Ok::<_, Box<dyn std::error::Error + Send + Sync>>((response.status(), response.collect().await?.to_bytes()))
     };
@@ -73,17 +72,17 @@ fn is_lasting(error: &io::Error, since: &mut Option<Instant>) -> bool {
 
 /// The earlier allocations of this one's name.
 async fn predecessors(driver: &Driver, task: &Task) -> io::Result<Vec<Allocation>> {
-    let name = task.config.env.get("NOMAD_ALLOC_NAME").map_or("", String::as_str);
-    let (filter, mut refused) = (format!("Name == {name:?}"), None);
+    let [name, job] = ["NOMAD_ALLOC_NAME", "NOMAD_JOB_ID"].map(|it| task.config.env.get(it).map_or("", String::as_str));
+    // A filter on the name would make the servers read every allocation of the namespace.
+    let (path, mut refused) = (format!("job/{}/allocations", utf8_percent_encode(job, NON_ALPHANUMERIC)), None);
     loop {
-        let error = match ask::<Vec<Allocation>>(driver, task, "allocations", &[("filter", &filter)]).await {
+        let error = match ask::<Vec<Allocation>>(driver, task, &path).await {
             Ok(mut all) => match all.iter().find(|it| it.id == task.config.alloc_id).map(|own| own.create_index) {
                 Some(own) => {
-                    all.retain(|other| other.create_index < own);
+                    all.retain(|other| other.name == name && other.create_index < own);
                     return Ok(all);
                 }
-                // A list holds only what the token may read.
-                None => io::ErrorKind::PermissionDenied.into(),
+                None => io::Error::other("they do not know it"),
             },
             Err(error) => error,
         };
@@ -130,7 +129,7 @@ async fn deliver(driver: &Driver, task: &Task) {
         while sent.elapsed() < DELIVERY {
             sleep(pause).await;
             pause = (pause * 2).min(RETRY_AFTER);
-            match ask::<Allocation>(driver, task, &path, &[]).await {
+            match ask::<Allocation>(driver, task, &path).await {
                 Ok(own) if own.packed_progress() == Some(&packed) => return,
                 Ok(_) => refused = None,
                 Err(error) if is_lasting(&error, &mut refused) => return,

@@ -75,6 +75,9 @@ impl Task {
         let unusable = |error| format!("cannot keep a journal in {}: {error}", Text::new(&config.alloc_dir));
         let files = Files::open(&config).map_err(unusable)?;
         let journal = Journal::open(&files.own).map_err(unusable)?;
+        if run.is_none() && journal.destroyed.is_some() && matches!(work, Work::Share(_)) {
+            return Err("the allocation's jobs have ended, and are not run again".into());
+        }
         config.msgpack.clear();
         let mut for_jobs = config.clone();
         if matches!(work, Work::Share(_)) {

@@ -230,20 +230,22 @@ impl Nomad {
         if packed.len() > LONGEST_PACKED {
             return Err(Code::TooLarge.because("compressed, the submit is larger than the 300K for Nomad: split it"));
         }
+        let nanos = |seconds: u64| seconds * 1_000_000_000;
         let task = json!({
             "Name": TASK,
             "Driver": DRIVER,
             "User": array.user.as_deref().unwrap_or_default(),
             "Config": {"array": packed},
             "Resources": {"CPU": megahertz, "MemoryMB": megabytes},
-            "KillTimeout": grace.min(Duration::from_hours(24)).as_nanos() as u64,
+            "KillTimeout": nanos(grace.as_secs().clamp(1, 86_400)),
             "Identity": {"Env": true},
         });
-        // The driver has the only word on what runs again.
+        // Nomad gives a task up if the plugin dies while it recovers that. A restart takes it up again where it is, and
+        // the driver refuses one after the end.
         let group = json!({
             "Name": "jobs",
             "Count": array.allocations,
-            "RestartPolicy": {"Attempts": 0, "Mode": "fail"},
+            "RestartPolicy": {"Attempts": 1000, "Delay": nanos(1), "Interval": nanos(86_400), "Mode": "fail"},
             "ReschedulePolicy": {"Attempts": 0, "Unlimited": false},
             "Tasks": [task],
         });
