@@ -122,7 +122,8 @@ impl Batch {
                 if allocation.is_over() {
                     item.report = Some(allocation.epitaph(own));
                     item.ended = item.ended.or(Timestamp::from_nanosecond(allocation.modify_time.into()).ok());
-                    let is_replaced = at + 1 < all.len() || allocation.desired_status != "run" && !self.is_stopped;
+                    let awaits_another = allocation.desired_status != "run" && !self.is_stopped && !self.is_dead;
+                    let is_replaced = at + 1 < all.len() || awaits_another;
                     goes_on |= is_replaced && at < self.array.reschedule as usize;
                 }
             }

@@ -73,7 +73,25 @@ fn require(holds: bool, otherwise: impl std::fmt::Display) -> Result<(), Problem
 
 /// Refuses what has no meaning on another machine, or in Nomad.
 fn check(job: &Submission) -> Result<(), Problem> {
-    let spec = &job.spec;
+    // Each is named, so that a new one is not dropped unnoticed.
+    let Submission {
+        spec,
+        grow_memory,
+        hold,
+        after,
+        priority,
+        request_memory,
+        id: _,
+        array: _,
+        each: _,
+        request_cpus: _,
+        log_cap: _,
+        inherit: _,
+        directory: _,
+        umask: _,
+        token: _,
+    } = job;
+    require(grow_memory.is_none(), "an allocation's memory cannot grow: leave out --grow-memory, and give --memory")?;
     if let Some((option, path)) = paths::named(spec).iter().find(|(_, path)| path.is_relative()) {
         let fix = match *option {
             "fetch" => "give a URL, or an absolute path that the nodes share",
@@ -89,15 +107,12 @@ fn check(job: &Submission) -> Result<(), Problem> {
         spec.starts_elsewhere() || spec.workdir.is_some() || !spec.command.first().is_some_and(is_here),
         "the program is on this machine only: bring it with --fetch URL#executable, --image or --volume",
     )?;
-    require(
-        !job.hold && job.after.is_empty(),
-        "Nomad has no --hold and no --after: `jobcell wait` first, then submit",
-    )?;
+    require(!hold && after.is_empty(), "Nomad has no --hold and no --after: `jobcell wait` first, then submit")?;
     require(spec.all_gpus() == 0, "Nomad would not count what --gpus takes: write a Nomad job with a `device` block")?;
     require(!spec.no_namespaces, "a job on Nomad has a root of its own: leave out --no-namespaces")?;
-    require((-49..=50).contains(&job.priority), "on Nomad, --priority is from -49 to 50")?;
+    require((-49..=50).contains(priority), "on Nomad, --priority is from -49 to 50")?;
     require(
-        job.request_memory.zip(spec.memory).is_none_or(|(request, limit)| request == limit),
+        request_memory.zip(spec.memory).is_none_or(|(request, limit)| request == limit),
         "on Nomad, the memory that is set aside is the limit: give --memory alone",
     )?;
     let count = job.indexes().map_or(1, |all| all.count());

@@ -99,8 +99,12 @@ fn a_drained_node_cancels_or_hands_on(cluster: &Cluster) {
     wait_until("the second jobs", || cluster.ok("jobcell ps | grep -c ':2 *running' || :") == "2");
     cluster.ok(format_args!("nomad node eligibility -enable {}", node(cluster, "client1")));
     cluster.ok(format_args!("nomad node drain -enable -force -yes -detach {}", node(cluster, "client2")));
-    cluster.run("jobcell wait moved && jobcell wait dropped:2").status(143);
-    assert_eq!(attempts(cluster, "moved"), json!([[1, "exited"], [2, "exited"]]));
+    cluster.run("jobcell wait moved; jobcell wait dropped:2").status(143);
+    // Nomad 1.11 no longer replaces a drained allocation of a batch job.
+    let version = cluster.get("nodes")[0]["Version"].as_str().expect("a version").to_owned();
+    let replaces = version.split('.').flat_map(str::parse::<u32>).lt([1, 11]);
+    let second = if replaces { json!([2, "exited"]) } else { json!([1, "canceled"]) };
+    assert_eq!(attempts(cluster, "moved"), json!([[1, "exited"], second]));
     assert_eq!(attempts(cluster, "dropped"), json!([[1, "exited"], [1, "canceled"]]));
     cluster.ok(format_args!("nomad node drain -disable -yes {}", node(cluster, "client2")));
 }

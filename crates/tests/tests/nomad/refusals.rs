@@ -45,6 +45,7 @@ fn what_cannot_cross_machines_is_refused_with_the_remedy() {
         ("submit --image ./saved.tar", "push it to a registry"),
         ("submit ./script.sh", "the program is on this machine only"),
         ("submit --after a true", "no --hold and no --after"),
+        ("submit --memory 1G --grow-memory 2G true", "leave out --grow-memory"),
         ("submit --gpus 1 true", "--gpus"),
         ("submit --array 0-100000 true", "at most 100000 jobs"),
         ("retry a", "on Nomad there are only submit"),
