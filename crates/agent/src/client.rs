@@ -47,6 +47,15 @@ pub struct Client {
     repeated: bool,
 }
 
+impl Drop for Client {
+    /// An agent that outlives its client must not become a zombie of a program that goes on.
+    fn drop(&mut self) {
+        if let Some(mut agent) = self.child.take() {
+            let _ = std::thread::Builder::new().spawn(move || agent.wait());
+        }
+    }
+}
+
 fn unreadable(error: impl std::fmt::Display) -> Problem {
     Code::Unavailable.because(format_args!("cannot read the agent's answer: {error}; is it of another version?"))
 }

@@ -20,6 +20,7 @@ mod launch;
 mod list;
 mod recover;
 mod remove;
+mod shared;
 mod submit;
 mod views;
 

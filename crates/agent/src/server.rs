@@ -41,6 +41,7 @@ struct Context {
     caller: Caller,
     /// A user's large requests are read one at a time, which bounds the memory that they take.
     large: Arc<Mutex<()>>,
+    readings: views::Readings,
 }
 
 /// The OpenAPI document of the API.
@@ -62,7 +63,7 @@ fn identify(stream: &UnixStream, group: Option<u32>) -> Result<Caller, Problem> 
 /// Serves the agent's own user, and the members of `group`.
 pub async fn serve(listener: UnixListener, queue: Handle, collector: Collector, group: Option<u32>) {
     let router: Router = handlers::routes().router();
-    let mut allowances = HashMap::new();
+    let (mut allowances, readings) = (HashMap::new(), views::Readings::default());
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Out of descriptors or memory. Callers wait in the backlog.
@@ -81,6 +82,7 @@ pub async fn serve(listener: UnixListener, queue: Handle, collector: Collector, 
             collector: collector.clone(),
             caller,
             large: Arc::clone(large),
+            readings: readings.clone(),
         });
         let service = TowerToHyperService::new(tower_layer::Layer::layer(&Extension(context), router.clone()));
         tokio::spawn(async move {

@@ -21,7 +21,7 @@ use std::{
 use rusqlite::{Connection, ErrorCode, OptionalExtension, Params, Row, config::DbConfig};
 use serde::{Serialize, de::DeserializeOwned};
 
-pub use batches::{Batch, Label};
+pub use batches::{Batch, Label, Lines};
 use columns::Json;
 pub use condor::Letter;
 pub use jobs::Entry;

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use self::words::size;
 pub use self::words::time;
 use crate::{
-    Oom, Outcome, Report,
+    Cpus, Oom, Outcome, Report, Size,
     recording::{Process, Recording, Sample},
 };
 
@@ -95,12 +95,22 @@ impl std::fmt::Display for Cause {
     }
 }
 
+/// The most that a job can be given, which no advice exceeds. What is `None` has no known bound.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Room {
+    /// CPUs.
+    pub cpus: Option<Cpus>,
+    /// Memory.
+    pub memory: Option<Size>,
+}
+
 /// The evidence.
 #[derive(Clone, Copy)]
 struct Case<'a> {
     /// `None` while the job runs.
     report: Option<&'a Report>,
     recording: &'a Recording,
+    room: Room,
 }
 
 impl Case<'_> {
@@ -121,19 +131,19 @@ impl Case<'_> {
 
 impl Explanation {
     /// Explains a job that has ended, from its report and the recording in that.
-    pub fn of_ended(mut report: Report) -> Self {
+    pub fn of_ended(mut report: Report, room: Room) -> Self {
         let recording = report.recording.take().map(|recording| *recording);
-        Self::new(report.message.clone(), Some(&report), recording)
+        Self::new(report.message.clone(), Some(&report), recording, room)
     }
 
     /// Explains a job that has not ended. `summary` says where it is.
-    pub fn of_running(summary: String, recording: Option<Recording>) -> Self {
-        Self::new(summary, None, recording)
+    pub fn of_running(summary: String, recording: Option<Recording>, room: Room) -> Self {
+        Self::new(summary, None, recording, room)
     }
 
-    fn new(summary: String, report: Option<&Report>, recording: Option<Recording>) -> Self {
+    fn new(summary: String, report: Option<&Report>, recording: Option<Recording>, room: Room) -> Self {
         let blank = Recording::default();
-        let case = Case { report, recording: recording.as_ref().unwrap_or(&blank) };
+        let case = Case { report, recording: recording.as_ref().unwrap_or(&blank), room };
         let mut it = Self { summary, processes: case.recording.processes.clone(), ..Self::default() };
         it.processes.sort_by_key(|process| std::cmp::Reverse(process.memory_bytes));
         for diagnose in [memory::diagnose, slowness::stuck, slowness::pids, slowness::thrashing, slowness::throttling] {
@@ -176,6 +186,28 @@ impl Explanation {
     fn find(&mut self, cause: Cause, sentence: String) {
         self.causes.push(cause);
         self.say(sentence);
+    }
+
+    /// Suggests twice the memory of `limit`, as far as there is room.
+    fn suggest_memory(&mut self, case: Case, limit: u64) {
+        let doubled = size(limit.saturating_mul(2)).rounded_up();
+        let mib = case.room.memory.map_or(doubled, |most| most.min(doubled)).bytes() >> 20;
+        if mib << 20 <= limit {
+            self.say("No more memory is to be had here.");
+        } else if mib.is_multiple_of(1024) {
+            self.suggest("--memory", format_args!("{}G", mib / 1024));
+        } else {
+            self.suggest("--memory", format_args!("{mib}M"));
+        }
+    }
+
+    /// Suggests `whole` CPUs in place of `limit`, as far as there is room.
+    fn suggest_cpus(&mut self, case: Case, limit: Cpus, whole: u32) {
+        let wanted = Cpus::from_millis(whole.saturating_mul(1000));
+        match wanted.into_iter().chain(case.room.cpus).min().filter(|cpus| *cpus > limit) {
+            Some(cpus) => self.suggest("--cpus", cpus),
+            None => self.say("No more CPUs are to be had here."),
+        }
     }
 
     /// Adds an option, unless a graver cause has given it.

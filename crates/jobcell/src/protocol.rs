@@ -42,6 +42,8 @@ pub enum Request {
     Resize(Resize),
     Stats,
     Recording,
+    /// Ends a doze.
+    Rouse,
     /// With a file of arguments, the three streams, and a socket for [`Reply::Exited`].
     Exec {
         terminal: bool,
@@ -67,6 +69,7 @@ impl Request {
             Self::Scope => [8, 0, 0, 0],
             Self::Forget => [9, 0, 0, 0],
             Self::Recording => [10, 0, 0, 0],
+            Self::Rouse => [11, 0, 0, 0],
             Self::EarlyKey(signal) => [20, signal.number() as u64, 0, 0],
         }
     }
@@ -87,6 +90,7 @@ impl Request {
             8 => Self::Scope,
             9 => Self::Forget,
             10 => Self::Recording,
+            11 => Self::Rouse,
             20 => Self::EarlyKey(Signal::new(first as i32)?),
             _ => return None,
         })
@@ -256,6 +260,7 @@ mod tests {
             Request::Resize(Resize::default()),
             Request::Stats,
             Request::Recording,
+            Request::Rouse,
             Request::Exec { terminal: true },
             Request::Scope,
             Request::Forget,

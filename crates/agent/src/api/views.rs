@@ -16,7 +16,8 @@ requests! {
     /// Counts the caller's jobs, and sums up those that have ended since the agent started.
     GetOverview: GET "/v1/overview" (()) -> Overview {}
 
-    /// Lists the running jobs with what they use now. Commands are cut to 1000 bytes.
+    /// Lists the running jobs with what they use. The figures may be 20 ms old for each job that runs. Commands are cut
+    /// to 1000 bytes.
     ListRunning: GET "/v1/running" (()) -> Vec<Live> {}
 
     /// Finds jobs, newest first. It answers within moments, so a page may be short or empty and still have a `next`.

@@ -63,10 +63,9 @@ impl Queue {
     }
 
     /// The command to show for a job that came from a submit file.
-    pub(super) fn condor_command(&self, place: Place) -> Result<Option<Vec<Text>>> {
-        Ok(self.condor_job_at(place)?.map(|(_, Job { ad, .. })| {
-            ad.text("Cmd").into_iter().chain(words::arguments(&ad).unwrap_or_default()).map(Text::new).collect()
-        }))
+    pub(super) fn condor_command(&self, base: &Ad, place: Place) -> Result<Vec<Text>> {
+        let Job { ad, .. } = self.condor_job(base, place)?;
+        Ok(ad.text("Cmd").into_iter().chain(words::arguments(&ad).unwrap_or_default()).map(Text::new).collect())
     }
 
     /// Notes that a job has been marked as started.

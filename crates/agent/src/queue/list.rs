@@ -2,12 +2,12 @@
 
 use jobcell::{JobSpec, Size};
 
-use super::{Caller, Queue, launch::resized};
+use super::{Caller, Queue, launch::resized, shared::Shared};
 use crate::{
     api::{BatchId, Code, Filter, Job, JobId, JobPage, ListJobs, Resources, Selector, State, Status, page_size},
     place::{Key, Slice},
     scheduler::{Amount, Obstacle},
-    store::{Batch, Entry, Result},
+    store::{Entry, Result},
 };
 
 /// A page ends early once its commands are this long.
@@ -67,17 +67,15 @@ impl Queue {
         })
     }
 
-    pub(super) fn view(&self, caller: &Caller, batch: &Batch, entry: Entry) -> Result<Job> {
-        let submission = batch.submission.as_ref();
-        let has_item = entry.slice.count() == 1 && submission.is_some_and(|submission| submission.each.is_some());
-        let item = if has_item { self.store.item(entry.slice.start())? } else { None };
-        let command = || submission.map(|submission| submission.command_for(item.as_ref()));
+    pub(super) fn view(&self, caller: &Caller, shared: &mut Shared, entry: Entry) -> Result<Job> {
+        let command = self.command_of(shared, entry.slice)?;
+        let (batch, submission) = (&shared.batch, shared.batch.submission.as_ref());
         Ok(Job {
             id: batch.label.id(caller.uid, Some(entry.slice)),
             count: entry.slice.count(),
             state: entry.state,
             uid: entry.uid,
-            command: self.condor_command(entry.slice.start())?.or_else(command).unwrap_or_default(),
+            command,
             members: submission.iter().flat_map(|it| &it.spec.member).map(|member| member.name.clone()).collect(),
             priority: entry.priority,
             request: resources(entry.demand),
@@ -112,13 +110,10 @@ impl Queue {
         };
         let limit = page_size(request.limit)?;
         let (mut page, mut bytes, mut seen) = (JobPage::default(), 0, None::<Slice>);
-        let mut known: Option<Batch> = None;
+        let mut known = None;
         for entry in self.store.entries(scope, request.only, backwards, limit + 1)? {
             let whole = entry.slice;
-            let batch = match known.take().filter(|batch| batch.label.number == whole.batch) {
-                Some(batch) => known.insert(batch),
-                None => known.insert(self.batch(whole.batch)?),
-            };
+            let shared = self.shared(whole.batch, &mut known)?;
             let folded = request.fold.is_some_and(|fold| whole.count() > fold.into());
             for step in 0..if folded { 1 } else { whole.count() as u32 } {
                 if page.jobs.len() == limit as usize || bytes > PAGE_BYTES {
@@ -127,7 +122,7 @@ impl Queue {
                 }
                 let index = if backwards { whole.last - step } else { whole.first + step };
                 let slice = *seen.insert(if folded { whole } else { Slice::one((whole.batch, index)) });
-                let job = self.view(caller, batch, Entry { slice, ..entry.clone() })?;
+                let job = self.view(caller, shared, Entry { slice, ..entry.clone() })?;
                 bytes += job.command.iter().map(|argument| argument.len() + 3).sum::<usize>();
                 page.jobs.push(job);
             }
@@ -138,16 +133,17 @@ impl Queue {
     /// A job, with its key if it has a keeper to ask for more.
     pub fn show(&self, caller: &Caller, id: &JobId) -> Result<(Job, Option<Key>)> {
         let scope = self.resolve(caller, &Selector::Id(id.clone()))?;
-        let batch = self.batch(scope.from.0)?;
+        let mut known = None;
+        let shared = self.shared(scope.from.0, &mut known)?;
         let tally = self.store.tally(scope)?;
         let entry = match self.store.first(scope, Filter::Unfinished)? {
             Some(entry) => entry,
             None => self.store.first(scope, Filter::All)?.ok_or_else(|| super::no_such_job(id))?,
         };
-        let mut spec = batch.submission.clone().map(|submission| resized(submission.spec, entry.resize));
+        let mut spec = shared.batch.submission.clone().map(|submission| resized(submission.spec, entry.resize));
         spec.iter_mut().for_each(JobSpec::redact);
         let key = entry.key();
-        let job = self.view(caller, &batch, entry)?;
+        let job = self.view(caller, shared, entry)?;
         if tally.total() == 1 {
             spec.iter_mut().for_each(|spec| spec.command.clone_from(&job.command));
             let live = job.state.is_active().then_some(key);

@@ -7,7 +7,7 @@ use jobcell::Text;
 use super::{Caller, Queue, launch::merge};
 use crate::{
     api::{
-        BatchId, Filter, Job, State,
+        Filter, Job, State,
         views::{Live, Overview, RUN_TIME_BOUNDS, Search, Stage, Totals},
     },
     place::{Key, Place, Scope, Slice},
@@ -18,7 +18,7 @@ use crate::{
 const LONGEST_COMMAND: usize = 1000;
 /// More than this many alike jobs are one entry.
 const FOLD: u64 = 10;
-/// In one step a search reads this many jobs, or skims this many submissions.
+/// In one step a search reads this many jobs, or skims this many submissions or lines of `--each`.
 const READ_AT_ONCE: u32 = 100;
 const SKIMMED_AT_ONCE: i64 = 5000;
 
@@ -79,16 +79,13 @@ impl Search {
             })
     }
 
-    fn mentions(&self, job: &Job) -> bool {
-        let name = match &job.id.batch {
-            BatchId::Name(name) => name.as_str(),
-            BatchId::Number(_) => "",
-        };
-        let members = job.members.iter().map(|name| name.as_str().as_bytes());
-        let parts: Vec<_> =
-            job.command.iter().map(|it| it.as_bytes()).chain(members).chain([name.as_bytes()]).collect();
+    /// Whether each word is in the command, or in a name that the caller sees.
+    fn mentions(&self, caller: &Caller, Batch { label, submission, .. }: &Batch, command: &[Text]) -> bool {
+        let name = label.name.iter().filter(|_| label.uid == caller.uid).map(|name| name.as_str());
+        let members = submission.iter().flat_map(|it| &it.spec.member).map(|member| member.name.as_str());
+        let parts = command.iter().map(|it| it.as_bytes()).chain(name.chain(members).map(str::as_bytes));
         self.text.split_whitespace().map(str::as_bytes).all(|word| {
-            parts.iter().any(|part| part.windows(word.len()).any(|window| window.eq_ignore_ascii_case(word)))
+            parts.clone().any(|part| part.windows(word.len()).any(|window| window.eq_ignore_ascii_case(word)))
         })
     }
 }
@@ -99,12 +96,6 @@ impl Queue {
         Ok(Overview { agent: self.status(), tally: self.store.tally(caller.scope())?, totals })
     }
 
-    /// The submission of an entry, which is mostly that of the entry before.
-    fn batch_of<'a>(&self, entry: &Entry, known: &'a mut Option<Batch>) -> Result<&'a Batch> {
-        let batch = known.take().filter(|batch| batch.label.number == entry.slice.batch);
-        Ok(known.insert(batch.map_or_else(|| self.batch(entry.slice.batch), Ok)?))
-    }
-
     pub fn live(&self, caller: &Caller) -> Result<Vec<(Key, Live)>> {
         let visible = |key: &&Key| caller.scope().uid.is_none_or(|uid| uid == key.uid);
         let mut keys: Vec<_> = self.running.keys().filter(visible).copied().collect();
@@ -113,9 +104,10 @@ impl Queue {
         for key in keys {
             let entry = self.store.entry(key.place)?.filter(|entry| entry.state.is_active() && entry.key() == key);
             let Some(entry) = entry else { continue };
-            let batch = self.batch_of(&entry, &mut known)?;
-            let limits = merge(batch.submission.as_ref().map(|it| it.spec.size()).unwrap_or_default(), entry.resize);
-            all.push((key, Live { job: shortened(self.view(caller, batch, entry)?), limits }));
+            let shared = self.shared(key.place.0, &mut known)?;
+            let asked = shared.batch.submission.as_ref().map(|it| it.spec.size()).unwrap_or_default();
+            let limits = merge(asked, entry.resize);
+            all.push((key, Live { job: shortened(self.view(caller, shared, entry)?), limits }));
         }
         Ok(all)
     }
@@ -132,20 +124,37 @@ impl Queue {
         if let Some(word) = word.filter(|word| !word.is_empty()) {
             let to = scope.to.0.min(self.store.last_batch()?);
             let from = scope.from.0.max(to - SKIMMED_AT_ONCE);
-            let Some(last) = self.store.last_batch_with(word, from, to)? else { return Ok((Vec::new(), (from, 0))) };
+            let Some(last) = self.store.last_batch_with(word, from, to, scope.uid)? else {
+                return Ok((Vec::new(), (from, 0)));
+            };
             scope.to = scope.to.min((last, u32::MAX));
         }
+        let (has_text, mut known) = (!search.text.trim().is_empty(), None);
+        if has_text && let Some(Entry { slice, .. }) = self.store.entries(scope, search.filter(), true, 1)?.pop() {
+            // A line is read for far less than its job's report.
+            let shared = self.shared(slice.batch, &mut known)?;
+            let mut place = slice.end();
+            let floor = scope.from.max((place.0, place.1.saturating_sub(SKIMMED_AT_ONCE as u32).max(1)));
+            while shared.has_lines() {
+                let command = self.command_of(shared, Slice::one(place))?;
+                if search.mentions(caller, &shared.batch, &command) {
+                    break;
+                } else if place <= floor {
+                    return Ok((Vec::new(), place));
+                }
+                place.1 -= 1;
+            }
+            scope.to = place;
+        }
         let entries = self.store.entries(scope, search.filter(), true, READ_AT_ONCE)?;
-        let (mut found, mut known, mut read) = (Vec::new(), None, 0);
+        let (mut found, mut read) = (Vec::new(), 0);
         for entry in entries.iter().filter(|entry| search.suits(entry)) {
-            let (batch, whole) = (self.batch_of(entry, &mut known)?, entry.slice);
-            let differ =
-                !search.text.trim().is_empty() && batch.submission.as_ref().is_some_and(|it| it.each.is_some());
-            let folded = whole.count() > FOLD && !differ;
+            let (shared, whole) = (self.shared(entry.slice.batch, &mut known)?, entry.slice);
+            let folded = whole.count() > FOLD && !(has_text && shared.has_lines());
             for index in (if folded { whole.last } else { whole.first }..=whole.last).rev() {
                 let slice = if folded { whole } else { Slice::one((whole.batch, index)) };
-                let job = self.view(caller, batch, Entry { slice, ..entry.clone() })?;
-                found.extend(search.mentions(&job).then(|| shortened(job)));
+                let job = self.view(caller, shared, Entry { slice, ..entry.clone() })?;
+                found.extend(search.mentions(caller, &shared.batch, &job.command).then(|| shortened(job)));
                 read += 1;
                 if found.len() == room || read == READ_AT_ONCE {
                     return Ok((found, slice.start()));

@@ -1,6 +1,9 @@
 //! A job's explanation, from its keeper while it runs and from its file afterwards.
 
-use jobcell::{Control, explain::Explanation};
+use jobcell::{
+    Control, Cpus, Size,
+    explain::{Explanation, Room},
+};
 
 use super::Context;
 use crate::{
@@ -12,7 +15,9 @@ use crate::{
 const MOST_TRIES: u32 = 3;
 
 pub async fn explain(it: Context, id: JobId, Explain { attempt }: Explain) -> Result<Explanation, Problem> {
-    let mut tries = 0;
+    let capacity = it.queue.host.capacity;
+    let cpus = Cpus::try_from(capacity.millis as f64 / 1000.0).ok();
+    let (room, mut tries) = (Room { cpus, memory: Some(Size::from_bytes(capacity.bytes)) }, 0);
     loop {
         let (id, changed) = (id.clone(), it.queue.next_change());
         let looked = it.call(move |queue, caller| {
@@ -31,12 +36,12 @@ pub async fn explain(it: Context, id: JobId, Explain { attempt }: Explain) -> Re
             let home = it.queue.host.home.clone();
             let read = tokio::task::spawn_blocking(move || crate::recordings::load(&home, key));
             report.recording = read.await.map_err(|error| Code::Unavailable.because(error))?;
-            return Ok(Explanation::of_ended(report));
+            return Ok(Explanation::of_ended(report, room));
         }
         let recording = if state.is_active() { it.control(key, Control::recording).await? } else { Some(None) };
         tries += 1;
         if recording.is_some() || tries == MOST_TRIES {
-            return Ok(Explanation::of_running(state.to_string(), recording.flatten()));
+            return Ok(Explanation::of_running(state.to_string(), recording.flatten(), room));
         }
         let _ = tokio::time::timeout(std::time::Duration::from_secs(1), changed).await;
     }

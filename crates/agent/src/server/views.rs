@@ -1,23 +1,41 @@
 //! What the requests behind `top`, `web` and `metrics` do.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
 
-use jobcell::Control;
+use jobcell::{Control, Stats};
 use tokio::{task::JoinSet, time::Instant};
 
 use super::{Context, routes::Routes};
 use crate::{
     api::{BatchId, Code, Filter, JobId, JobPage, Problem, page_size, views::*},
-    place::{Scope, Slice},
+    place::{Key, Scope, Slice},
 };
 
 /// How many keepers are asked at once, how long each has to answer, and how long all have together.
 const AT_ONCE: usize = 4;
 const EACH_PATIENCE: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(3);
+/// An answer serves all callers for this long for each running job, so some 50 keepers are asked a second at most.
+const LIFE_FOR_EACH: Duration = Duration::from_millis(20);
 /// After this long a search answers with what it has.
 const SEARCH_TIME: Duration = Duration::from_millis(200);
 const LONGEST_TEXT: usize = 200;
+
+/// The keepers' last answers, and until when each serves.
+#[derive(Clone, Default)]
+pub struct Readings(Arc<Mutex<HashMap<Key, Reading>>>);
+
+type Reading = (Option<Stats>, Instant);
+
+impl Readings {
+    fn lock(&self) -> MutexGuard<'_, HashMap<Key, Reading>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
 
 pub fn add(routes: Routes) -> Routes {
     routes
@@ -28,16 +46,30 @@ pub fn add(routes: Routes) -> Routes {
 
 async fn running(it: Context, (): (), ListRunning {}: ListRunning) -> Result<Vec<Live>, Problem> {
     let (keys, mut all): (Vec<_>, Vec<_>) = it.call(|queue, caller| queue.live(caller)).await?.into_iter().unzip();
-    let (until, mut keys, mut asked) = (Instant::now() + PATIENCE, keys.into_iter().enumerate(), JoinSet::new());
+    let (began, life) = (Instant::now(), LIFE_FOR_EACH * keys.len() as u32);
+    let mut due = Vec::new();
+    {
+        let mut known = it.readings.lock();
+        known.retain(|_, (_, until)| began < *until);
+        for (at, key) in keys.iter().enumerate() {
+            match known.get(key) {
+                Some((stats, _)) => all[at].job.set_stats(*stats),
+                None => due.push((at, *key)),
+            }
+        }
+    }
+    let (mut due, mut asked) = (due.into_iter(), JoinSet::new());
     loop {
-        for (at, key) in keys.by_ref().take(if Instant::now() < until { AT_ONCE - asked.len() } else { 0 }) {
+        for (at, key) in due.by_ref().take(if began.elapsed() < PATIENCE { AT_ONCE - asked.len() } else { 0 }) {
             let answer = tokio::time::timeout(EACH_PATIENCE, it.control(key, Control::stats));
-            asked.spawn(async move { Some((at, answer.await.ok()?.ok()?)) });
+            asked.spawn(async move { (at, answer.await.ok().and_then(Result::ok).flatten()) });
         }
         let Some(answer) = asked.join_next().await else { return Ok(all) };
-        if let Ok(Some((at, stats))) = answer {
-            all[at].job.set_stats(stats);
-        }
+        let Ok((at, stats)) = answer else { continue };
+        // A young job changes quickly.
+        let age = stats.and_then(|stats| Duration::try_from_secs_f64(stats.usage.wall_seconds?).ok());
+        it.readings.lock().insert(keys[at], (stats, Instant::now() + life.min(age.unwrap_or(life))));
+        all[at].job.set_stats(stats);
     }
 }
 

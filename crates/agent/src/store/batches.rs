@@ -15,7 +15,7 @@ use crate::{
     place::{Place, Slice},
 };
 
-/// The lines of `--each` in one row.
+/// How many lines of `--each` are in one row.
 const CHUNK: usize = 64;
 
 /// What it takes to name the jobs of a submission.
@@ -50,6 +50,13 @@ pub struct Batch {
     pub identity: Option<Identity>,
     /// Without `inherit` and `token`, and with `each` empty. `None` if the record is damaged.
     pub submission: Option<Submission>,
+}
+
+/// The lines of `--each` in one row.
+#[derive(Default)]
+pub struct Lines {
+    row: Option<(i64, usize)>,
+    lines: Vec<Text>,
 }
 
 fn chunks(items: &[Text]) -> impl Iterator<Item = Vec<u8>> {
@@ -105,12 +112,12 @@ impl Store {
     }
 
     /// The last submission between two numbers that may have `word`, of letters and digits, in its name or a command.
-    pub fn last_batch_with(&self, word: &str, from: i64, to: i64) -> Result<Option<i64>> {
-        let sql = r#"SELECT number FROM batches WHERE number BETWEEN ?2 AND ?3 AND (
+    pub fn last_batch_with(&self, word: &str, from: i64, to: i64, uid: Option<u32>) -> Result<Option<i64>> {
+        let sql = r#"SELECT number FROM batches WHERE number BETWEEN ?2 AND ?3 AND (?4 IS NULL OR uid = ?4) AND (
             submission_json LIKE ?1 OR name LIKE ?1
             OR is_array AND instr(submission_json, '"each":[') OR number IN (SELECT batch FROM condor_clusters)
         ) ORDER BY number DESC LIMIT 1"#;
-        self.find(sql, (format!("%{word}%"), from, to), |row| row.get(0))
+        self.find(sql, (format!("%{word}%"), from, to, uid), |row| row.get(0))
     }
 
     pub fn environment(&self, batch: i64) -> Result<Option<BTreeMap<Text, Text>>> {
@@ -124,11 +131,20 @@ impl Store {
     }
 
     /// A job's line of `--each`.
-    pub fn item(&self, (batch, index): Place) -> Result<Option<Text>> {
+    pub fn item(&self, place: Place) -> Result<Option<Text>> {
+        self.item_among(place, &mut Lines::default())
+    }
+
+    /// The same for one of many jobs. `last` keeps the row that has been read.
+    pub fn item_among(&self, (batch, index): Place, last: &mut Lines) -> Result<Option<Text>> {
         let Some(line) = (index as usize).checked_sub(1) else { return Ok(None) };
-        let lines = self.chunk(batch, line / CHUNK)?;
-        Ok(lines
-            .and_then(|lines| Some(Text::new(OsStr::from_bytes(lines.split(|byte| *byte == 0).nth(line % CHUNK)?)))))
+        if last.row != Some((batch, line / CHUNK)) {
+            let joined = self.chunk(batch, line / CHUNK)?;
+            let lines = joined.iter().flat_map(|joined| joined.split(|byte| *byte == 0));
+            let lines = lines.map(|line| Text::new(OsStr::from_bytes(line))).collect();
+            *last = Lines { row: Some((batch, line / CHUNK)), lines };
+        }
+        Ok(last.lines.get(line % CHUNK).cloned())
     }
 
     /// Whether a submission has just these lines.

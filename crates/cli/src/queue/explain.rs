@@ -7,7 +7,11 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use jobcell::{Report, Size, Text, explain::Explanation};
+use jobcell::{
+    Report, Size, Text,
+    explain::{Explanation, Room},
+    pool::Capacity,
+};
 use jobcell_agent::api::{self, BatchId, Code, JobId, Problem};
 
 use crate::{Result, Session, input};
@@ -52,7 +56,10 @@ impl Session {
                     _ => problem,
                 }
             })?,
-            (None, None) => Explanation::of_ended(report(&args.what)?),
+            (None, None) => {
+                let room = Capacity::available().map(|it| Room { cpus: Some(it.cpus), memory: Some(it.memory) });
+                Explanation::of_ended(report(&args.what)?, room.unwrap_or_default())
+            }
             (None, Some(_)) => {
                 return Err(Code::Invalid.because("a report is of one attempt: leave out --attempt").into());
             }

@@ -134,10 +134,8 @@ pub struct Sizing {
     notes: Vec<String>,
 }
 
-/// Rounds up to whole mebibytes and four significant bits, which adds at most an eighth.
 fn round_memory(bytes: f64) -> Size {
-    let mib = ((bytes / MIB).ceil() as u64).max(1);
-    Size::mib(mib.next_multiple_of(1 << mib.ilog2().saturating_sub(3)))
+    Size::from_bytes(bytes.ceil() as u64).rounded_up()
 }
 
 /// Rounds up to ten seconds, a minute or ten minutes.

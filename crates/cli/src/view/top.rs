@@ -28,6 +28,8 @@ use terminal::{Key, Terminal};
 /// The time between refreshes is at least this, and [`REST`] times as long as one takes.
 const REFRESH: Duration = Duration::from_secs(1);
 const REST: u32 = 20;
+/// It is also at least this for each running job.
+const REST_FOR_EACH: Duration = Duration::from_millis(4);
 /// How many of the newest jobs that do not run are listed.
 const NEWEST: u32 = 200;
 const LOG_TAIL: u64 = 128 << 10;
@@ -107,7 +109,9 @@ impl Fetcher {
         loop {
             let began = Instant::now();
             let _ = events.send(self.fetch(&subject).unwrap_or_else(Event::Failed));
-            let first = match orders.recv_timeout((began.elapsed() * REST).clamp(REFRESH, REFRESH * 10)) {
+            let listed = if matches!(subject, Subject::Jobs(_)) { self.earlier.len() as u32 } else { 0 };
+            let rest = (began.elapsed() * REST).max(REST_FOR_EACH * listed);
+            let first = match orders.recv_timeout(rest.clamp(REFRESH, REFRESH * 10)) {
                 Err(RecvTimeoutError::Disconnected) => return,
                 order => order.ok(),
             };

@@ -4,6 +4,7 @@ mod guard;
 mod routes;
 
 use std::{
+    collections::VecDeque,
     env, fs,
     io::{self, Write},
     net::{Ipv4Addr, TcpListener},
@@ -13,7 +14,12 @@ use std::{
 };
 
 use axum::Router;
-use hyper::server::conn::http1;
+use hyper::{
+    Request,
+    body::Incoming,
+    server::conn::http1,
+    service::{Service, service_fn},
+};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
@@ -25,12 +31,15 @@ use jobcell_agent::{
 };
 use signal_hook::{consts::*, iterator::Signals};
 use tempfile::NamedTempFile;
+use tokio::task::JoinHandle;
 
 use crate::{Result, args::Web};
-use guard::Tokens;
+use guard::{Tokens, Trust};
 
 /// A connection that sends no request for this long is closed.
 const IDLE: Duration = Duration::from_secs(10);
+/// The connections that have shown no token. One more closes the oldest, so that no user can use up our descriptors.
+const MOST_STRANGERS: usize = 128;
 const SHORTEST_TOKEN: usize = 16;
 
 fn cannot(what: impl std::fmt::Display) -> impl FnOnce(io::Error) -> Problem {
@@ -60,16 +69,28 @@ fn opener(url: &str, token: &str) -> io::Result<NamedTempFile> {
 }
 
 async fn serve(listener: tokio::net::TcpListener, router: Router) {
+    let mut strangers = VecDeque::<(Trust, JoinHandle<_>)>::new();
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Out of descriptors, until idle connections have been closed.
             tokio::time::sleep(Duration::from_millis(100)).await;
             continue;
         };
+        strangers.retain(|(trust, connection)| !trust.is_given() && !connection.is_finished());
+        if strangers.len() == MOST_STRANGERS {
+            strangers.pop_front().inspect(|(_, oldest)| oldest.abort());
+        }
         let _ = stream.set_nodelay(true);
-        let mut http = http1::Builder::new();
+        let (mut http, trust) = (http1::Builder::new(), Trust::default());
         http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(64 << 10);
-        tokio::spawn(http.serve_connection(TokioIo::new(stream), TowerToHyperService::new(router.clone())));
+        let (service, given) = (TowerToHyperService::new(router.clone()), trust.clone());
+        let service = service_fn(move |mut request: Request<Incoming>| {
+            request.extensions_mut().insert(given.clone());
+            service.call(request)
+        });
+        strangers.push_back((trust, tokio::spawn(http.serve_connection(TokioIo::new(stream), service))));
+        // Those that have sent a request are read before more can push them out.
+        tokio::task::yield_now().await;
     }
 }
 
@@ -83,6 +104,8 @@ pub fn run(mut client: Client, options: &Web) -> Result<u8> {
         Code::Conflict.because(format_args!("cannot listen on port {port}: {error}; choose another, or give no --port"))
     })?;
     client.get(&GetStatus {})?;
+    // So that an agent that it has started is reaped.
+    drop(client);
 
     let url = format!("http://{}/", listener.local_addr()?);
     let mut signals =

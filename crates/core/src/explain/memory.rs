@@ -3,7 +3,7 @@
 use super::{
     Case, Cause, Explanation,
     growth::Growth,
-    words::{memory_option, rate, size, time},
+    words::{rate, size, time},
 };
 use crate::{
     OomLimit,
@@ -27,7 +27,7 @@ pub fn diagnose(case: Case, it: &mut Explanation) {
             let room = room.or(case.peak()).unwrap_or(0);
             exhausted(case, room, it);
             name_victim(case, it);
-            advise(it, limits.memory_bytes.unwrap_or(room));
+            advise(case, it, limits.memory_bytes.unwrap_or(room));
             return;
         }
         (Some(OomLimit::Ancestor), Some((shared, peak))) if peak < shared / 5 * 4 => {
@@ -176,7 +176,7 @@ fn name_victim(case: Case, it: &mut Explanation) {
 }
 
 /// A job that was killed has not shown how much it needs, so the amount is only a next step.
-fn advise(it: &mut Explanation, limit: u64) {
+fn advise(case: Case, it: &mut Explanation, limit: u64) {
     it.say(match it.causes.first() {
         Some(Cause::Leak) => "If that is a leak, more memory only puts off the end: look for what it keeps.",
         Some(Cause::ManyProcesses) => "Run fewer at a time, as with a lower -j, or give the job more memory.",
@@ -184,7 +184,7 @@ fn advise(it: &mut Explanation, limit: u64) {
         _ => "How much it needs is unknown, since it was stopped on the way: --grow-memory finds out.",
     });
     if limit > 0 {
-        it.suggest("--memory", memory_option(limit.saturating_mul(2)));
+        it.suggest_memory(case, limit);
     }
 }
 
@@ -223,5 +223,5 @@ fn warn(case: Case, it: &mut Explanation) {
     } else {
         it.causes.push(Cause::Leak);
     }
-    it.suggest("--memory", memory_option(limit.saturating_mul(2)));
+    it.suggest_memory(case, limit);
 }

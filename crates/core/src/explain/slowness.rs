@@ -2,7 +2,7 @@
 
 use super::{
     Case, Cause, Explanation,
-    words::{counted, memory_option, size, time},
+    words::{counted, size, time},
 };
 use crate::{CleanupState, recording::Sample};
 
@@ -74,7 +74,7 @@ pub fn thrashing(case: Case, it: &mut Explanation) {
         if stalled >= 0.1 {
             it.say(format!("It waited {} for memory.", time(stalled)));
         }
-        it.suggest("--memory", memory_option(limit.saturating_mul(2)));
+        it.suggest_memory(case, limit);
     }
 }
 
@@ -94,11 +94,11 @@ pub fn throttling(case: Case, it: &mut Explanation) {
             it.say(format!(
                 "They spend the quota early and then all stand still: use {whole}, or give the job more CPUs."
             ));
-            it.suggest("--cpus", threads);
+            it.suggest_cpus(case, cpus, threads);
         }
         _ => {
             it.find(Cause::CpuLimit, format!("The limit of {held}"));
-            it.suggest("--cpus", if cpus.millis() % 1000 == 0 { whole * 2 } else { whole });
+            it.suggest_cpus(case, cpus, if cpus.millis() % 1000 == 0 { whole * 2 } else { whole });
         }
     }
 }

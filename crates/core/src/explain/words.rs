@@ -26,11 +26,3 @@ pub fn rate(bytes_a_second: f64) -> String {
 pub fn counted(count: u64, one: &str, many: &str) -> String {
     format!("{count} {}", if count == 1 { one } else { many })
 }
-
-/// A value for `--memory` of at least `bytes`.
-pub fn memory_option(bytes: u64) -> String {
-    match bytes.div_ceil(1 << 20).max(1) {
-        mib if mib % 1024 == 0 => format!("{}G", mib / 1024),
-        mib => format!("{mib}M"),
-    }
-}

@@ -29,6 +29,12 @@ impl Size {
         self.0
     }
 
+    /// The next size of whole mebibytes and four significant bits, for advice. That adds at most an eighth.
+    pub fn rounded_up(self) -> Self {
+        let mib = self.0.div_ceil(1 << 20).max(1);
+        Self::mib(mib.next_multiple_of(1 << mib.ilog2().saturating_sub(3)))
+    }
+
     /// The size in the largest unit that loses nothing, such as `1536MiB`. `Display` rounds, for people.
     pub fn exact(&self) -> impl fmt::Display + use<> {
         let bytes = self.0;

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use jobcell_core::{
     Oom, OomLimit, Outcome, Report,
-    explain::{Cause, Explanation},
+    explain::{Cause, Explanation, Room},
     recording::{
         Census, Fill, Limits, Namesakes, Process, Recording, Sample, Waiting,
         pace::{DOZE, Pace},
@@ -49,7 +49,7 @@ fn process(name: &str, mib: u64, victim: bool) -> Process {
 fn ended(outcome: Outcome, limit: Option<OomLimit>, recording: Recording) -> Explanation {
     let mut report = Report::unmeasured(outcome, 1, "it ended");
     (report.oom, report.recording) = (Oom { kills: limit.is_some().into(), limit }, Some(recording.into()));
-    Explanation::of_ended(report)
+    Explanation::of_ended(report, Room::default())
 }
 
 fn killed(recording: Recording) -> Explanation {
@@ -61,7 +61,7 @@ fn killed_alone(mib: impl Fn(f64) -> f64) -> Explanation {
 }
 
 fn running(recording: Recording) -> Vec<Cause> {
-    Explanation::of_running(String::new(), Some(recording)).causes
+    Explanation::of_running(String::new(), Some(recording), Room::default()).causes
 }
 
 #[test]

@@ -26,7 +26,7 @@ impl Keeper<'_> {
         Event::Sampled { cpu, oom: oom.kills > 0 }
     }
 
-    /// Ends a doze. The sentry asks for that by connecting.
+    /// Ends a doze.
     pub(super) fn rouse(&mut self) {
         if self.recorder.is_dozing() {
             self.recorder.rouse(self.now());

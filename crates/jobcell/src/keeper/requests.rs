@@ -11,7 +11,6 @@ use crate::{
 
 impl Keeper<'_> {
     pub(super) fn admit(&mut self) {
-        self.rouse();
         if let Some(index) = self.clients.accept().filter(|_| self.published.is_some()) {
             self.retell(index);
         }
@@ -25,7 +24,10 @@ impl Keeper<'_> {
             }
             return;
         };
-        self.rouse();
+        // Being watched is no reason to sample.
+        if request != Some(Request::Stats) {
+            self.rouse();
+        }
         let outcome = match request {
             Some(Request::Recording) if !self.meter.is_closed() => return self.send_recording(index),
             Some(request) => self.carry_out(request, passed),
@@ -43,6 +45,7 @@ impl Keeper<'_> {
             self.main.iter().for_each(Launcher::await_birth);
         }
         match (request, self.living_main()) {
+            (Request::Rouse, _) => {}
             (Request::Forget, _) => self.unsaved = false,
             _ if self.meter.is_closed() => return Ok(Notice::TooLate),
             (Request::Stats, _) => {

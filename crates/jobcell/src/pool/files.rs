@@ -84,6 +84,14 @@ impl Files {
         net::connect(&socket, &address).map(|()| socket)
     }
 
+    /// Ends a keeper's doze. It does not wait for one that is stopped, and whose backlog is full.
+    pub fn rouse(&self, key: &str) -> rustix::io::Result<()> {
+        let (socket, address) = self.socket(key)?;
+        rustix::io::ioctl_fionbio(&socket, true)?;
+        net::connect(&socket, &address)?;
+        crate::protocol::Request::Rouse.send(socket, &[])
+    }
+
     pub fn record(&self, key: &str) -> Result<Record, Error> {
         Record::new(&self.path.join(format!("{key}.report")), &self.path.join(format!("{key}.draft")), WRAPPING)
     }

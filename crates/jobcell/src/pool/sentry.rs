@@ -63,7 +63,7 @@ impl<'a> Sentry<'a> {
                 let Some(charge) = dir.number(&job.path) else { continue };
                 if pace::differs(*job.charge.get_or_insert(charge), charge) {
                     job.charge = Some(charge);
-                    let _ = self.files.connect(&job.key);
+                    let _ = self.files.rouse(&job.key);
                 }
             }
         }

@@ -14,6 +14,9 @@ use crate::{
 pub const TESTS: &[Test] = tests![
     a_keeper_dozes_until_the_memory_changes: Native,
     a_spike_in_a_doze_is_a_spike: Native,
+    being_watched_does_not_end_a_doze: Native,
+    no_advice_exceeds_the_agents_memory: Native,
+    only_a_tmpfs_is_asked_how_full_dev_shm_is: Native,
     a_recording_outlives_the_agent: Native,
     a_job_is_explained_in_every_state: Native,
 ];
@@ -57,6 +60,46 @@ fn a_spike_in_a_doze_is_a_spike() {
     write("gate", "\n");
     ends(1, Outcome::OutOfMemory, 137);
     assert_eq!(names(&blames(1, Cause::Spike))[0], "misbehave*");
+}
+
+fn being_watched_does_not_end_a_doze() {
+    let _agent = Agent::start("");
+    let keeper = dozing("true");
+    let (before, began) = (wakings(keeper), Instant::now());
+    for _ in 0..14 {
+        ok("metrics");
+        std::thread::sleep(Duration::from_millis(300));
+    }
+    assert_ne!(wakings(keeper), before, "the keeper was not asked");
+    let watched = began.elapsed().as_secs_f64();
+    let samples = explain(1).recording.unwrap().samples;
+    // The question itself adds up to three in its last second, and a doze has one a minute.
+    let [from, to] = [watched, 1.0].map(|ago| samples.last().unwrap().seconds - ago);
+    let taken = samples.iter().filter(|sample| (from..to - 0.1).contains(&sample.seconds)).count();
+    assert!(taken <= 1 + watched as usize / 60, "{samples:?}");
+    kill_all();
+}
+
+fn no_advice_exceeds_the_agents_memory() {
+    let _agent = Agent::start("--memory 100M");
+    ok("submit --memory 64M misbehave alloc 200");
+    ends(1, Outcome::OutOfMemory, 137);
+    assert_eq!(explain(1).option.as_deref(), Some("--memory 100M"));
+    ok("retry --memory 100M 1");
+    ends(1, Outcome::OutOfMemory, 137);
+    assert_eq!(explain(1).option, None);
+}
+
+fn only_a_tmpfs_is_asked_how_full_dev_shm_is() {
+    let _agent = Agent::start("");
+    let job = "exec 3>/dev/shm/a; mount -t ramfs none /dev/shm && head -c 4M /dev/zero >&3 && exec sleep 600";
+    ok(format_args!("submit sh -c '{job}'"));
+    let recording = wait_for("a census", || {
+        let has_seen = |it: &jobcell_core::recording::Sample| it.shared_bytes >= 1 << 20 && it.largest.is_some();
+        explain(1).recording.filter(|recording| recording.samples.iter().any(has_seen))
+    });
+    assert_eq!(recording.signs.dev_shm, None);
+    kill_all();
 }
 
 fn a_recording_outlives_the_agent() {

@@ -39,12 +39,12 @@ fn thrashing_near_the_limit() {
 }
 
 fn too_many_threads() {
-    let _agent = Agent::start("");
+    let _agent = Agent::start("--cpus 1.5");
     ok("submit --cpus 0.05 misbehave spin-threads 4");
     let explanation = comes_to(1, Cause::TooManyThreads);
     assert_says(&explanation, "threads were ready to run at once, and --cpus 0.05 held it back");
     kill_all();
-    blames(1, Cause::TooManyThreads);
+    assert_eq!(blames(1, Cause::TooManyThreads).option.as_deref(), Some("--cpus 1.5"), "no more than the agent has");
 }
 
 fn one_thread_under_a_low_limit() {

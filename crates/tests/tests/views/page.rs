@@ -123,4 +123,13 @@ fn the_page_shows_why_a_job_ran_out_of_memory() {
     browser.reads(".advice code", &option).press("r").shows("dialog", "Retry leak");
     let proposed = browser.evaluate("document.querySelector('[name=memory]').value");
     assert_eq!(format!("--memory {}", proposed.as_str().unwrap()), option);
+
+    browser.press(ESCAPE);
+    write("leak.py", "");
+    ok("retry leak");
+    browser
+        .shows(".log select", "attempt 1")
+        .click(".log option[value='1']")
+        .shows(".verdict.failed h2", "A memory leak");
+    browser.shows("main", "Attempt 1 of 2").reads(".stack > .chart .alarm", "limit 64 MiB OOM kill");
 }

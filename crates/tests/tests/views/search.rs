@@ -48,8 +48,18 @@ fn a_search_finds_each_job_once() {
         ("text=GZIP+50.dat", "3:350 3:250 3:150 3:50"),
         ("text=50.dat&id=3:100-300", "3:250 3:150"),
         ("text=command", ""),
+        ("text=e-1.dat", "3:1"),
+        ("text=e-200.dat&stage=failed", "3:200"),
+        ("text=e-201.dat&stage=failed", ""),
+        ("text=e-1.dat&id=3:2-350", ""),
     ] {
         assert_eq!([found(query), found(&format!("{query}&limit=1"))], [expected; 2], "{query}");
+    }
+    // A line may be at either end of a step, and a word may be partly in the command.
+    write("lines", (1..=10_002).map(|line| format!("{line}\n")).collect::<String>());
+    ok("submit --hold --each lines gzip 'in{}x'");
+    for line in [1, 2, 5000, 5001, 5002, 10_002] {
+        assert_eq!(found(&format!("text=in{line}x")), format!("5:{line}"));
     }
     kill_all();
 }

@@ -1,6 +1,6 @@
 //! The server of `jobcell web`: whom it answers, and with what.
 
-use std::{fs, os::unix::fs::PermissionsExt, path::Path};
+use std::{fs, net::TcpStream, os::unix::fs::PermissionsExt, path::Path};
 
 use jobcell_tests::{Process, Running, Signal, Test, read, server::Daemon, sh, tests, wait_until, write};
 use serde_json::Value;
@@ -11,6 +11,8 @@ pub const TESTS: &[Test] = tests![
     only_the_token_from_its_own_origin_is_served: Native,
     the_token_is_kept_from_other_users: Native,
     prometheus_scrapes_with_a_token_that_can_do_nothing_else: Native,
+    idle_connections_do_not_use_up_its_descriptors: Native,
+    an_agent_that_it_has_started_is_reaped: Native,
 ];
 
 /// `jobcell web`, until it is dropped.
@@ -102,6 +104,25 @@ fn the_token_is_kept_from_other_users() {
     let port = web.host().rsplit(':').next().unwrap();
     assert_eq!(sh(format!("ss -Hltn sport = {port} | awk '{{ print $4 }}'")).run().output(), web.host());
     jobcell(format_args!("web --port {port}")).refused("cannot listen on port");
+}
+
+fn idle_connections_do_not_use_up_its_descriptors() {
+    let _agent = Agent::start("");
+    let web = Dashboard::start("");
+    let _idle: Vec<_> = (0..400).map(|_| TcpStream::connect(web.host()).unwrap()).collect();
+    assert_eq!(web.status("v1/overview", &format!("--oauth2-bearer {}", web.token)), "200");
+    let server = Process::named("jobcell-view").pop().unwrap().status("Pid");
+    assert!(fs::read_dir(format!("/proc/{server}/fd")).unwrap().count() < 200);
+}
+
+fn an_agent_that_it_has_started_is_reaped() {
+    let web = Dashboard::start("");
+    for _ in 0..2 {
+        assert_eq!(web.status("v1/overview", &format!("--oauth2-bearer {}", web.token)), "200");
+        let agent = json("status")["pid"].as_u64().unwrap() as u32;
+        Process::new(agent).signal(Signal::TERM);
+        wait_until("the agent to be reaped", || !Path::new(&format!("/proc/{agent}")).exists());
+    }
 }
 
 fn prometheus_scrapes_with_a_token_that_can_do_nothing_else() {

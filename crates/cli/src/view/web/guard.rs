@@ -3,11 +3,11 @@
 //! The token comes in a header that only the page's own script adds. A cookie would go to every other port of this
 //! host too, and would come with requests that other sites make.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use axum::{
     extract::{Request, State},
-    http::{HeaderMap, HeaderValue, StatusCode, header},
+    http::{HeaderValue, StatusCode, header},
     middleware::Next,
     response::{IntoResponse, Response},
 };
@@ -34,13 +34,24 @@ pub struct Tokens {
     pub metrics: Option<String>,
 }
 
+/// Whether a connection has shown a token. Each of its requests carries this.
+#[derive(Clone, Default)]
+pub struct Trust(Arc<OnceLock<()>>);
+
+impl Trust {
+    pub fn is_given(&self) -> bool {
+        self.0.get().is_some()
+    }
+}
+
 /// Whether the request names this machine, and not a name that a site has pointed at it. A tunnel may change the port.
 fn is_loopback(host: &str) -> bool {
     let name = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(host, |(name, _)| name);
     ["127.0.0.1", "localhost", "[::1]"].iter().any(|known| name.eq_ignore_ascii_case(known))
 }
 
-fn refusal(tokens: &Tokens, path: &str, headers: &HeaderMap) -> Option<Response> {
+fn refusal(tokens: &Tokens, request: &Request) -> Option<Response> {
+    let (path, headers) = (request.uri().path(), request.headers());
     let text = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or("?"));
     let forbidden = |why| Some(Code::Forbidden.because(why).into_response());
     let Some(host) = text("host").filter(|host| is_loopback(host)) else {
@@ -58,6 +69,7 @@ fn refusal(tokens: &Tokens, path: &str, headers: &HeaderMap) -> Option<Response>
     let given = text("authorization").and_then(|value| value.strip_prefix("Bearer ")).unwrap_or_default();
     let mut accepted = tokens.metrics.iter().filter(|_| path == "/metrics").chain([&tokens.user]);
     if accepted.any(|token| token.as_bytes().ct_eq(given.as_bytes()).into()) {
+        request.extensions().get().inspect(|Trust(trust)| _ = trust.set(()));
         return None;
     }
     let problem = Code::Forbidden.because("the token is missing or wrong: `jobcell web` printed it when it started");
@@ -65,7 +77,7 @@ fn refusal(tokens: &Tokens, path: &str, headers: &HeaderMap) -> Option<Response>
 }
 
 pub async fn check(State(tokens): State<Arc<Tokens>>, request: Request, next: Next) -> Response {
-    let mut response = match refusal(&tokens, request.uri().path(), request.headers()) {
+    let mut response = match refusal(&tokens, &request) {
         Some(refusal) => refusal,
         None => next.run(request).await,
     };

@@ -54,6 +54,10 @@ async fn ask<T: IntoResponse>(work: impl FnOnce(&mut Client) -> Result<T> + Send
     }
 }
 
+fn from_query<O: Operation>(query: Option<String>) -> Result<O> {
+    Ok(serde_urlencoded::from_str(&query.unwrap_or_default()).map_err(|error| Code::Invalid.because(error))?)
+}
+
 /// Passes a request on to the agent, after `amend` has had its say.
 fn pass_with<O: Operation>(router: Router, amend: fn(O) -> O) -> Router {
     let serve = move |id: Option<Path<String>>, RawQuery(query): RawQuery, body: Bytes| {
@@ -64,7 +68,7 @@ fn pass_with<O: Operation>(router: Router, amend: fn(O) -> O) -> Router {
                 true => {
                     serde_json::from_slice(&body).and_then(serde_json::from_value).map_err(|error| invalid(&error))?
                 }
-                false => serde_urlencoded::from_str(&query.unwrap_or_default()).map_err(|error| invalid(&error))?,
+                false => from_query(query)?,
             };
             Ok(client.relay(&target, &amend(operation))?.map(Body::from))
         })
@@ -86,8 +90,8 @@ fn download(client: &mut Client, id: JobId, format: Format) -> Result<Vec<u8>> {
 }
 
 /// A job's explanation, with the `titles` of its causes.
-fn explain(client: &mut Client, id: JobId) -> Result<Json<serde_json::Value>> {
-    let explanation = client.call(&id, &api::Explain::default())?;
+fn explain(client: &mut Client, id: JobId, query: Option<String>) -> Result<Json<serde_json::Value>> {
+    let explanation = client.call(&id, &from_query::<api::Explain>(query)?)?;
     let mut json = serde_json::json!(explanation);
     json["titles"] = explanation.causes.iter().map(|cause| cause.title()).collect();
     Ok(Json(json))
@@ -118,12 +122,13 @@ pub fn router(tokens: Tokens) -> Router {
     }
     let exported = |format| get(move |Path(id): Path<String>| ask(move |client| download(client, id.parse()?, format)));
     let sized = |Path(id): Path<String>| ask(move |client| Ok(Json(rightsize::measure(client, &id.parse()?)?)));
+    let explained = |Path(id): Path<String>, RawQuery(query)| ask(move |client| explain(client, id.parse()?, query));
     let scraped = || ask(|client| Ok(([(CONTENT_TYPE, "text/plain; version=0.0.4")], metrics::gather(client)?)));
     router
         .route("/v1/jobs/{id}/export.csv", exported(Format::Csv))
         .route("/v1/jobs/{id}/export.jsonl", exported(Format::Jsonl))
         .route("/v1/jobs/{id}/rightsize", get(sized))
-        .route(api::Explain::PATH, get(|Path(id): Path<String>| ask(move |client| explain(client, id.parse()?))))
+        .route(api::Explain::PATH, get(explained))
         .route("/metrics", get(scraped))
         .fallback(async || Code::NotFound.because("there is no such page"))
         .layer(middleware::from_fn_with_state(Arc::new(tokens), guard::check))

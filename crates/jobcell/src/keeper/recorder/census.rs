@@ -64,6 +64,8 @@ struct Status {
     /// A process that is dying has none.
     memory: Option<u64>,
     is_killed: bool,
+    /// Whether it is in the part of an `exec` that has dropped the old program and not mapped the new one.
+    is_between_programs: bool,
     switches: u64,
 }
 
@@ -78,6 +80,7 @@ impl Status {
                 b"State:\t" => it.state = value.first().copied().unwrap_or(0),
                 b"Threads:\t" => it.threads = amount(),
                 b"RssAnon:\t" | b"VmSwap:\t" => *it.memory.get_or_insert(0) += amount() << 10,
+                b"VmExe:\t" => it.is_between_programs = amount() == 0,
                 b"ShdPnd:\t" => {
                     let pending = str::from_utf8(value).ok().and_then(|hex| u64::from_str_radix(hex, 16).ok());
                     it.is_killed = pending.unwrap_or(0) >> (Signal::KILL.number() - 1) & 1 == 1;
@@ -140,7 +143,8 @@ impl Roll {
             match status.state {
                 b'D' if moment.is_suspended => {}
                 b'D' => roll.note_sleeper(&dir, seen.process, status.switches, before),
-                // The file waits for an `exec` to finish, which is not for long unless the process is asleep in it.
+                // The file waits for an `exec` to finish, which closes files and so may wait for their filesystem.
+                _ if status.is_between_programs => {}
                 _ => roll.count_io(&dir),
             }
             if threads && status.threads > 1 {
@@ -225,8 +229,15 @@ fn tally(names: &mut ArrayVec<Namesakes, 16>, process: Process) {
     }
 }
 
-/// How full a process's `/dev/shm` is, if it can be reached without asking any filesystem.
+/// How full a process's `/dev/shm` is, if it is a tmpfs. Another filesystem might never answer.
 fn dev_shm(process: &Dir) -> Option<Fill> {
+    let mut is_tmpfs = false;
+    let look = |mount: &[u8]| {
+        if words(mount).nth(1).is_some_and(|place| place == b"/dev/shm") {
+            is_tmpfs = words(mount).nth(2).is_some_and(|kind| kind == b"tmpfs");
+        }
+    };
+    process.each_line(c"mounts", look).ok().filter(|()| is_tmpfs)?;
     let root = process.file(c"root", OFlags::PATH).ok()?;
     let resolve = ResolveFlags::CACHED | ResolveFlags::NO_SYMLINKS | ResolveFlags::BENEATH;
     let shm = openat2(root, c"dev/shm", OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), resolve).ok()?;

@@ -292,7 +292,7 @@ impl Crew<'_> {
                 self.is_frozen = self.course.is_suspended;
             }
             Request::Resize(size) => self.frame.resize(size)?,
-            Request::Scope | Request::Forget => {}
+            Request::Scope | Request::Forget | Request::Rouse => {}
         }
         Ok(Reply::Done)
     }

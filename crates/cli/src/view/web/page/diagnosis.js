@@ -1,6 +1,6 @@
 // Why a job died or is slow: the explanation, and the recording that it rests on.
 
-import { get, jobPath } from "./api.js";
+import { get, jobPath, query } from "./api.js";
 import { Chart } from "./chart.js";
 import { h, patch, prose } from "./dom.js";
 import { bytes, capital, count, duration, visible } from "./format.js";
@@ -175,17 +175,22 @@ export class Diagnosis {
 
   /**
    * @param {Job} job
+   * @param {number | undefined} attempt An earlier one.
    * @param {AbortSignal} signal
    */
-  async refresh(job, signal) {
-    if (job.ended_at === this.#explained) return;
+  async refresh(job, attempt, signal) {
+    const earlier = job.earlier?.find((it) => it.attempt === attempt);
+    const end = earlier ? String(attempt) : job.ended_at;
+    if (end === this.#explained) return;
     /** @type {Explanation} */
-    const explanation = await get(`${jobPath(job.id)}/explanation`, signal);
-    [this.#explained, this.options] = [job.ended_at ?? "", explanation.option ?? ""];
+    const explanation = await get(`${jobPath(job.id)}/explanation${query({ attempt })}`, signal);
+    [this.#explained, this.options] = [end ?? "", explanation.option ?? ""];
     const recording = (explanation.recording?.samples.length ?? 0) > 1 ? explanation.recording : undefined;
     const plots = recording ? otherPlots(recording) : [];
     this.#row.hidden = !plots.some(Boolean);
-    patch(this.verdict, verdict(job, explanation));
+    const then = earlier && { ...job, ...earlier, state: /** @type {const} */ ("ended"), waiting: undefined };
+    const which = earlier && h("p", { class: "muted" }, `Attempt ${attempt} of ${job.attempt}`);
+    patch(this.verdict, which, verdict(then ?? job, explanation));
     patch(this.holders, holders(explanation));
     this.#memory.show(recording && memoryPlot(recording));
     for (const [at, chart] of this.#others.entries()) chart.show(plots[at]);

@@ -85,7 +85,7 @@ class SingleView {
    */
   async refresh(job, signal) {
     patch(this.#details, details(job));
-    await Promise.all([this.#diagnosis.refresh(job, signal), this.#log.refresh(job, signal)]);
+    await Promise.all([this.#diagnosis.refresh(job, this.#log.attempt, signal), this.#log.refresh(job, signal)]);
   }
 }
 

@@ -6,6 +6,8 @@ import { ago, bytes, capital, clock, count, duration, jobs, work } from "./forma
 import { badge, jobLink, meter, outcomeName, runTime, total } from "./parts.js";
 
 const PAGE = 50;
+/** The milliseconds between two looks at the running jobs, for each of them. */
+const REST_FOR_EACH = 4;
 const FAILURES = [
   "exited",
   "signaled",
@@ -42,6 +44,7 @@ function memoryCell(job) {
 export class JobList {
   /** @type {Map<string, { job: Job, load: number | undefined }>} */
   #running = new Map();
+  #lookedAt = -Infinity;
   #id;
   /** The address that the rows belong to. */
   #listed = "";
@@ -90,6 +93,7 @@ export class JobList {
    * @param {AbortSignal} signal
    */
   async look(tally, signal) {
+    if (performance.now() - this.#lookedAt < tally.running * REST_FOR_EACH) return;
     /** @type {Live[]} */
     const running = tally.running ? await get("running", signal) : [];
     const entries = running.map(({ job }) => {
@@ -100,7 +104,7 @@ export class JobList {
       const entry = then && before && wall < 0.5 ? before : { job, load: wall > 0 ? spent / wall : undefined };
       return /** @type {const} */ ([job.id, entry]);
     });
-    this.#running = new Map(entries);
+    [this.#running, this.#lookedAt] = [new Map(entries), performance.now()];
   }
 
   /** What the running jobs use together. */

@@ -60,6 +60,11 @@ export class Log {
     });
   }
 
+  /** The earlier attempt that the user has picked. */
+  get attempt() {
+    return this.#picked.attempt;
+  }
+
   /**
    * @param {Job} job
    * @param {AbortSignal} signal
