@@ -98,7 +98,10 @@ impl Home {
             Ok((enable(&jobs, enable(&pool, roles)?)?, jobs))
         };
         let entered = enter();
-        self.outside.push((parent, hierarchy.own.clone()));
+        // A scope goes by itself. Going back from it would keep systemd from removing the cgroup of a unit that has stopped.
+        if scope.is_none() {
+            self.outside.push((parent, hierarchy.own.clone()));
+        }
         let (roles, jobs) = match entered {
             Ok(entered) => entered,
             Err(errno) => return Obstacle::Unwritable(place.path, errno),
@@ -143,7 +146,7 @@ impl Home {
             .collect()
     }
 
-    /// Moves this process out, and removes the cgroups unless a keeper is still in them. A scope goes by itself.
+    /// Moves this process out, and removes the cgroups unless a keeper is still in them.
     pub fn leave(self) {
         for (outside, origin) in &self.outside {
             let Ok(pool) = outside.child(&self.name) else { continue };

@@ -125,7 +125,7 @@ fn a_user_is_told_that_logging_out_ends_the_agent() {
     assert!(ended.status(137).stderr.contains("loginctl enable-linger"), "{ended}");
 }
 
-/// The unit has the properties of the one in the docs.
+/// The unit has the properties of those in packaging/.
 fn jobs_outlast_a_restart_of_the_agents_unit() {
     let properties = "-p Type=notify -p Restart=always -p Delegate=yes -p KillMode=process";
     cli(format_args!("systemd-run --quiet --collect --unit queue -E JOBCELL_HOME {properties} jobcell agent"))

@@ -70,5 +70,7 @@ fn jobs_outlive_a_restart_and_an_upgrade() {
     let last = jobs.map(|(user, ..)| agent(user));
     sh("DPKG_MAINTSCRIPT_NAME=prerm dpkg/info/jobcell.prerm remove").run().status(0);
     assert!(!last.into_iter().any(Process::is_alive), "the removal left an agent running");
-    sh("rm /usr/bin/*jobcell*; loginctl disable-linger owner; systemctl stop user@$(id -u owner)").run().status(0);
+    sh("rm -r /usr/bin/*jobcell* /var/lib/jobcell; loginctl disable-linger owner; systemctl stop user@$(id -u owner)")
+        .run()
+        .status(0);
 }
