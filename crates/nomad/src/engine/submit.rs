@@ -87,10 +87,11 @@ fn check(job: &Submission) -> Result<(), Problem> {
         request_cpus: _,
         log_cap: _,
         inherit: _,
-        directory: _,
+        directory,
         umask: _,
         token: _,
     } = job;
+    require(directory.is_none(), "`directory` is on this machine only: give a `workdir` of the node's")?;
     require(grow_memory.is_none(), "an allocation's memory cannot grow: leave out --grow-memory, and give --memory")?;
     if let Some((option, path)) = paths::named(spec).iter().find(|(_, path)| path.is_relative()) {
         let fix = match *option {
