@@ -25,8 +25,9 @@ use crate::{
     queue::{Action, Applied, Handle, Host},
 };
 
-/// Records that follow each other within this time are written together.
-const GATHER: Duration = Duration::from_millis(20);
+/// Each round of records costs a sync. So the next waits this long for each run that has just ended, up to [`GATHERED`].
+const GATHER: Duration = Duration::from_millis(5);
+const GATHERED: usize = 10;
 /// How often periodic expressions are evaluated, and what has failed is tried again.
 const PERIOD: Duration = Duration::from_secs(1);
 
@@ -104,7 +105,7 @@ async fn keep_records(queue: &Handle) {
         let parent = queue.host.execute_directory();
         let runs = fs::read_dir(&parent).into_iter().flatten().flatten();
         let runs: Vec<Key> = runs.filter_map(|run| run.file_name().to_str()?.parse().ok()).collect();
-        let found = queue.call(move |queue| {
+        let found = queue.call_unsynced(move |queue| {
             let mut over = Vec::new();
             for key in runs {
                 over.extend((!queue.is_under_way(key)?).then_some(key));
@@ -118,6 +119,7 @@ async fn keep_records(queue: &Handle) {
         // One user's slow disk holds up nobody else.
         users.into_iter().for_each(|uid| scribe::wake(queue, uid));
         if !over.is_empty() {
+            let pause = time::sleep(GATHER * over.len().min(GATHERED) as u32);
             let _ = time::timeout(
                 PERIOD,
                 spawn_blocking(move || {
@@ -125,8 +127,8 @@ async fn keep_records(queue: &Handle) {
                 }),
             )
             .await;
+            pause.await;
         }
-        time::sleep(GATHER).await;
         queue.host.condor.for_logs.notified().await;
     }
 }
@@ -171,7 +173,7 @@ async fn clear_spool(queue: &Handle) -> Result<(), Problem> {
 
 /// Gives whether there was any job to look at.
 async fn review(queue: &Handle) -> Result<bool, Problem> {
-    let keys = queue.call(|queue| queue.running_with_ads()).await?;
+    let keys = queue.call_unsynced(|queue| queue.running_with_ads()).await?;
     let mut stats = HashMap::new();
     for key in keys {
         let host = queue.host.clone();

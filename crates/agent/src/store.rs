@@ -86,6 +86,7 @@ pub struct Store {
     pub salvaged: bool,
     /// What this agent has rebuilt it for.
     causes: Vec<String>,
+    last_cluster: condor::LastCluster,
 }
 
 fn wal_of(path: &Path) -> PathBuf {
@@ -160,7 +161,16 @@ impl Store {
         db.set_prepared_statement_cache_capacity(64);
         db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; SELECT count(*) FROM settings")?;
         let wal = File::options().write(true).open(wal_of(&path))?;
-        let mut store = Self { db, file, wal, synced: 0, reserve: 0, salvaged: false, causes: Vec::new() };
+        let mut store = Self {
+            db,
+            file,
+            wal,
+            synced: 0,
+            reserve: 0,
+            salvaged: false,
+            causes: Vec::new(),
+            last_cluster: Default::default(),
+        };
         store.salvaged = store.setting(SALVAGED)?;
         store.reserve_log()?;
         // An agent that was killed may have left commits that are not on the disk yet.

@@ -24,7 +24,7 @@ use std::{
 use jobcell::OWN_FAILURE;
 use jobcell_cli::say;
 use jobcell_condor::{
-    launch::{ORDER, Remotes, START_VARIABLE, Start, leave_failure},
+    launch::{ORDER, START_VARIABLE, Start, leave_failure},
     log::Reason,
     universe::NODE,
 };
@@ -126,6 +126,10 @@ impl Node {
         Ok(Self { program, command })
     }
 
+    fn all(start: &Start) -> Result<Vec<Self>, Reason> {
+        (0..start.nodes.unwrap_or(1).max(1)).map(|number| Self::new(start, number)).collect()
+    }
+
     fn failure(&self, error: io::Error) -> Reason {
         let is_there = error.kind() == io::ErrorKind::NotFound && self.program.is_file();
         let cause = if is_there { ", whose interpreter is missing or whose first line ends in CRLF" } else { "" };
@@ -161,15 +165,16 @@ fn start_program(start: &mut Start) -> Result<ExitStatus, Reason> {
         return Err(node.failure(error));
     }
     let directory = PathBuf::from(&start.directory.0);
-    plugins::fetch(&start.remotes, &directory).inspect_err(|_| hide(&start.remotes, &[], &[]))?;
+    plugins::fetch(&start.remotes, &directory)?;
     let cannot_save = || failed(CANNOT_CHECKPOINT, "Failed to keep or restore the checkpoint");
     let stamps = start.in_scratch.then(Stamps::now).transpose().map_err(cannot_save())?;
+    if let Some(stamps) = stamps.as_ref().filter(|_| !start.remotes.inputs.is_empty()) {
+        stamps.leave(&directory).map_err(failed(CANNOT_EXECUTE, "Failed to list the inputs"))?;
+    }
     let changed = || stamps.as_ref().map_or(Ok(Vec::new()), Stamps::changed);
     let spool = start.spool.as_ref().map(|[spool, _]| PathBuf::from(&spool.0));
     start.append |= spool.as_deref().map_or(Ok(false), files::restore).map_err(cannot_save())?;
-    let start = &*start;
-    let nodes = (0..start.nodes.unwrap_or(1).max(1)).map(|number| Node::new(start, number));
-    let mut nodes = nodes.collect::<Result<Vec<_>, _>>()?;
+    let mut nodes = Node::all(start)?;
     // The keeper signals every process of the job, so there is nothing to pass on.
     let signalled = Arc::new(AtomicBool::new(false));
     for signal in [SIGHUP, SIGINT, SIGQUIT, SIGABRT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM, SIGTSTP, SIGXCPU] {
@@ -186,22 +191,19 @@ fn start_program(start: &mut Start) -> Result<ExitStatus, Reason> {
             names.and_then(|names| files::save(spool, &names)).map_err(cannot_save())?;
         }
         if has_checkpoint && !is_signalled {
+            // It reads its input from the beginning again.
+            start.append = true;
+            nodes = Node::all(start)?;
             continue;
         }
         let new = changed().map_err(failed(CANNOT_EXECUTE, "Failed to list the scratch"))?;
         let sent = start.spool.as_ref().filter(|_| !is_stopped);
-        let sent = sent.map(|spool| plugins::send(&start.remotes, status, &new, &directory, spool)).transpose();
-        hide(&start.remotes, &new, sent.as_ref().ok().and_then(Option::as_deref).unwrap_or_default());
-        return sent.map(|_| status);
-    }
-}
-
-/// Removes what the steward would take for new files to bring back: those that a plugin has fetched, or has `sent`.
-fn hide(remotes: &Remotes, new: &[PathBuf], sent: &[PathBuf]) {
-    if !remotes.are_required {
-        let fetched = remotes.inputs.iter().map(|input| Path::new(&input.name));
-        let unchanged = fetched.filter(|name| !new.iter().any(|new| new == name));
-        unchanged.chain(sent.iter().map(PathBuf::as_path)).for_each(|name| drop(fs::remove_file(name)));
+        let sent = sent.map(|spool| plugins::send(&start.remotes, status, &new, &directory, spool)).transpose()?;
+        if !start.remotes.are_required {
+            // The steward would take them for new files to bring back.
+            sent.iter().flatten().for_each(|name| drop(fs::remove_file(name)));
+        }
+        return Ok(status);
     }
 }
 

@@ -112,6 +112,11 @@ fn compare_folded(a: &str, b: &str) -> Ordering {
     a.bytes().map(|c| c.to_ascii_lowercase()).cmp(b.bytes().map(|c| c.to_ascii_lowercase()))
 }
 
+/// The order of an ad's attributes: by length first, which settles most comparisons.
+fn order(a: &str, b: &str) -> Ordering {
+    a.len().cmp(&b.len()).then_with(|| if a == b { Ordering::Equal } else { compare_folded(a, b) })
+}
+
 /// An expression, with its parentheses as they were written.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Expr(Node);
@@ -178,9 +183,8 @@ impl Expr {
 pub struct Ad(Vec<(Name, Expr)>);
 
 impl Ad {
-    /// The attributes are ordered by length first, which settles most comparisons.
     fn find(&self, name: &str) -> Result<usize, usize> {
-        self.0.binary_search_by(|(own, _)| own.len().cmp(&name.len()).then_with(|| compare_folded(own, name)))
+        self.0.binary_search_by(|(own, _)| order(own, name))
     }
 
     /// An attribute's expression.
@@ -243,12 +247,16 @@ impl Ad {
 
     /// What [`Ad::patched`] needs to make this from `base`. An attribute to remove is `undefined` in it.
     pub fn changes_from(&self, base: &Self) -> Self {
-        let changed = self.0.iter().filter(|(name, expr)| base.get(name) != Some(expr)).cloned();
-        let mut changes = Self(changed.collect());
-        base.iter()
-            .filter(|(name, _)| self.get(name).is_none())
-            .for_each(|(name, _)| changes.set(name, Value::Undefined));
-        changes
+        let (mut changes, mut old) = (Vec::new(), base.0.iter().peekable());
+        let removed = |(name, _): &(Name, Expr)| (name.clone(), Expr::from(Value::Undefined));
+        for own in &self.0 {
+            changes.extend(std::iter::from_fn(|| old.next_if(|(name, _)| order(name, &own.0).is_lt())).map(removed));
+            if old.next_if(|(name, _)| *name == own.0).is_none_or(|(_, expr)| *expr != own.1) {
+                changes.push(own.clone());
+            }
+        }
+        changes.extend(old.map(removed));
+        Self(changes)
     }
 
     /// This with the changes made.
@@ -269,7 +277,7 @@ impl FromIterator<(Name, Expr)> for Ad {
     fn from_iter<I: IntoIterator<Item = (Name, Expr)>>(attributes: I) -> Self {
         let mut all: Vec<_> = attributes.into_iter().collect();
         all.reverse();
-        all.sort_by(|(a, _), (b, _)| a.len().cmp(&b.len()).then_with(|| compare_folded(a, b)));
+        all.sort_by(|(a, _), (b, _)| order(a, b));
         all.dedup_by(|later, first| later.0 == first.0);
         Self(all)
     }

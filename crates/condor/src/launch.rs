@@ -8,7 +8,9 @@ mod transfer;
 mod urls;
 
 use std::{
+    fs::Metadata,
     io,
+    os::unix::fs::MetadataExt,
     path::{Path, PathBuf},
     time::Duration,
 };
@@ -37,11 +39,23 @@ pub const START_VARIABLE: &str = "JOBCELL_CONDOR_START";
 pub const FAILURE: &str = ".failure";
 /// In the job's directory: a link whose text is `hold`, `remove` or `evict`, once the job is being stopped for that.
 pub const ORDER: &str = ".order";
+/// In the job's directory: the [`Stamp`] of each file of the scratch by its name, as JSON, once plugins have fetched theirs.
+pub const FETCHED: &str = ".fetched";
+/// In the job's spool: outputs that have not reached their URLs.
+pub const UNSENT: &str = "unsent";
 /// Where a container finds the job's directory, and what else it needs of the host.
 const INSIDE: &str = "/.condor";
 /// The variables that tell libraries how many threads to use.
 const THREADS: &str = "CUBACORES GOMAXPROCS JULIA_NUM_THREADS MKL_NUM_THREADS NUMEXPR_NUM_THREADS OMP_NUM_THREADS \
     OMP_THREAD_LIMIT OPENBLAS_NUM_THREADS PYTHON_CPU_COUNT ROOT_MAX_THREADS TF_LOOP_PARALLEL_ITERATIONS TF_NUM_THREADS";
+
+/// What tells that a file has been written or replaced.
+pub type Stamp = (u64, u64, i64, i64);
+
+/// That of a file.
+pub fn stamp(file: &Metadata) -> Stamp {
+    (file.ino(), file.len(), file.mtime(), file.mtime_nsec())
+}
 
 /// What is wrong with one attribute of a job.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -62,6 +76,8 @@ fn fault<E: ToString>(attribute: &str) -> impl Fn(E) -> Fault {
 pub struct Start {
     /// The job's own directory, which has its ads.
     pub directory: Text,
+    /// The same on the host.
+    pub on_host: Text,
     /// The files of its input, output and error. Without one, the stream stays the agent's.
     pub streams: [Option<String>; 3],
     /// Whether to keep what earlier runs have printed.
@@ -84,8 +100,8 @@ pub struct Start {
     pub saves_when_stopped: bool,
     /// The URLs that it moves itself.
     pub remotes: Remotes,
-    /// The keyword of its hooks, and its directory on the host.
-    pub hooks: Option<(String, Text)>,
+    /// The keyword of its hooks.
+    pub hooks: Option<String>,
     /// Why it is to be held at once.
     pub refusal: Option<String>,
 }
@@ -110,8 +126,8 @@ pub struct Site<'a> {
 pub struct Launch {
     /// What to start.
     pub spec: JobSpec,
-    /// What to put into its directory: each name with its text.
-    pub files: Vec<(&'static str, String)>,
+    /// Those of the job and of its slot.
+    ads: [Ad; 2],
     /// Whether it needs its spool.
     pub spools: bool,
 }
@@ -193,11 +209,13 @@ impl Launch {
                 ad.set(name, expand(&text, &ad, &slot).map_err(fault(name))?);
             }
         }
-        let (ad, mut spec) = (&ad, JobSpec::default());
+        let (expanded, mut spec) = (ad, JobSpec::default());
+        let ad = &expanded;
         let workdir = ad.text("Iwd").filter(|iwd| iwd.starts_with('/')).ok_or("it is not an absolute path");
         let workdir = workdir.map_err(fault("Iwd"))?;
         let mut start = Start {
             directory: Text::new(site.directory),
+            on_host: Text::new(site.directory),
             streams: streams(ad),
             append: ad.denies("EraseOutputAndErrorOnRestart") && ad.int("NumJobStarts") > Some(1),
             in_scratch: transfers(ad),
@@ -205,9 +223,7 @@ impl Launch {
             nodes: (ad.int("JobUniverse") == Some(universe::PARALLEL)).then_some(needs.nodes),
             wait_for_all: ad.text("ParallelShutdownPolicy").is_some_and(|it| it.eq_ignore_ascii_case("WAIT_FOR_ALL")),
             checkpoint: ad.int("SuccessCheckpointExitCode").map(|code| code as i32),
-            hooks: hooks::keyword(ad, site.machine)
-                .map_err(fault("HookKeyword"))?
-                .map(|it| (it, Text::new(site.directory))),
+            hooks: hooks::keyword(ad, site.machine).map_err(fault("HookKeyword"))?,
             ..Start::default()
         };
         if let Some(at) = start.streams.iter().position(|it| it.as_deref().and_then(Url::split).is_some()) {
@@ -217,7 +233,7 @@ impl Launch {
         let program = ad.text("Cmd").filter(|program| !program.is_empty() || transfer::image(ad).is_some());
         let program = program.ok_or("name the program to run").map_err(fault("Cmd"))?;
         let program = if start.in_scratch {
-            transfer::arrange(ad, &program, site.machine, &mut start, &mut spec)?
+            transfer::arrange(ad, &program, site, &mut start, &mut spec)?
         } else {
             // Hooks are a steward's work.
             (spec.workdir, spec.scratch) = (Some(Text::new(workdir)), start.hooks.is_some());
@@ -259,10 +275,15 @@ impl Launch {
                 "Linux passes a program at most 128K in one argument or variable: use a file",
             ));
         }
-        let mut files = vec![(".job.ad", ad.to_string()), (".machine.ad", slot.to_string())];
+        Ok((Self { spec, ads: [expanded, slot], spools }, needs))
+    }
+
+    /// What to put into its directory: each name with its text.
+    pub fn files(&self) -> Vec<(&'static str, String)> {
+        let mut files = vec![(".job.ad", self.ads[0].to_string()), (".machine.ad", self.ads[1].to_string())];
         // They are mounted on these.
-        files.extend(spec.image.iter().flat_map(|_| ["jobcell", "0", "1", "2"].map(|name| (name, String::new()))));
-        Ok((Self { spec, files, spools }, needs))
+        files.extend(self.spec.image.iter().flat_map(|_| ["jobcell", "0", "1", "2"].map(|name| (name, String::new()))));
+        files
     }
 
     /// A run that only says why the job is to be held.
@@ -271,7 +292,7 @@ impl Launch {
         spec.workdir = Some(Text::new("/"));
         let refusal = Some(fault.to_string().chars().take(500).collect());
         Start { directory: Text::new(site.directory), refusal, ..Start::default() }.attach(&mut spec);
-        Self { spec, files: Vec::new(), spools: false }
+        Self { spec, ads: Default::default(), spools: false }
     }
 }
 

@@ -299,7 +299,14 @@ impl Job {
             (Outcome::Canceled, _) => order.unwrap_or((Order::Remove, Reason::new("via jobcell kill", 1023, 0))),
             (_, Some(reason)) => {
                 self.write(Event::Error(&reason));
-                (if reason.subcode == 102 && self.grow_memory() { Order::Vacate } else { Order::Hold }, reason)
+                (
+                    if (reason.code, reason.subcode) == (34, 102) && self.grow_memory() {
+                        Order::Vacate
+                    } else {
+                        Order::Hold
+                    },
+                    reason,
+                )
             }
             (_, None) => match (self.exited(report), &removal) {
                 (Status::Held | Status::Idle, Some(reason)) => return self.abort(reason),

@@ -7,6 +7,11 @@ use crate::classad::Ad;
 /// This machine's name.
 pub static HOST: LazyLock<String> = LazyLock::new(|| read("/proc/sys/kernel/hostname").trim().into());
 
+/// The agent's variable that says what holds for each GPU, as `Name = value; ...`.
+pub(crate) const GPU_VARIABLE: &str = "JOBCELL_GPU_AD";
+/// Comes before those names in the machine's ad.
+pub(crate) const GPU_PREFIX: &str = "GPUs_";
+
 fn read(path: &str) -> String {
     fs::read_to_string(path).unwrap_or_default()
 }
@@ -41,6 +46,8 @@ pub fn ad(cpus: f64, memory_bytes: u64, disk_bytes: u64, gpus: u64) -> Ad {
     let schemes: Vec<_> = ["file", "ftp", "http", "https"].map(String::from).into_iter().chain(fetchers).collect();
     ad.set("HasFileTransferPluginMethods", schemes.join(","));
     crate::hooks::advertise(&mut ad);
+    let gpu = Ad::from_lines(&std::env::var(GPU_VARIABLE).unwrap_or_default().replace(';', "\n"));
+    gpu.iter().for_each(|(name, value)| ad.set(&format!("{GPU_PREFIX}{name}"), value.clone()));
 
     let release = read("/etc/os-release");
     let field = |name| release.lines().find_map(|line| line.strip_prefix(name)).unwrap_or_default().trim_matches('"');

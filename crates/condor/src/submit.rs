@@ -25,8 +25,6 @@ use crate::classad::Ad;
 
 /// The most jobs of one file.
 pub const MOST_JOBS: usize = 100_000;
-/// The most text that the macros of one file may expand to.
-const MOST_TEXT: usize = 256 << 20;
 const DEEPEST_INCLUDE: u32 = 20;
 const MOST_INCLUDES: u32 = 1000;
 
@@ -230,6 +228,7 @@ impl Reader<'_> {
         };
         self.includes += 1;
         let text = text.map_err(|why| place.blame(format_args!("{argument}: {why}")))?;
+        self.macros.charge(text.len()).map_err(|why| place.blame(why))?;
         self.read(Lines::new(argument.into(), &text), depth + 1)
     }
 
@@ -237,6 +236,8 @@ impl Reader<'_> {
         let blame = |why: String| place.blame(why);
         self.arguments(&self.submitter.appended)?;
         self.queued = true;
+        // Each `queue` looks at every macro, even if it makes no job.
+        self.macros.charge(512 + 16 * self.macros.count()).map_err(blame)?;
         let queue =
             Queue::read(&self.macros.expand(head).map_err(blame)?, body, &self.submitter.directory).map_err(blame)?;
         let Description { cluster, origins, notes, .. } = &mut self.description;
@@ -254,9 +255,6 @@ impl Reader<'_> {
             for step in 0..queue.count {
                 self.macros.position = [cluster.jobs.len(), step, *row];
                 cluster.add(maker.make(&self.macros)?);
-                if self.macros.expanded.get() > MOST_TEXT {
-                    return Err(place.blame("the jobs' commands come to more than 256 MiB: split the file"));
-                }
             }
         }
         self.macros.take_back(hidden);

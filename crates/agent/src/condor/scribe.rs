@@ -57,13 +57,11 @@ pub async fn flush(queue: &Handle, uid: u32) {
 
 /// Writes the letters that are there now. Later ones ring for themselves.
 async fn write_all(queue: &Handle, uid: u32) {
-    let (mut written, mut last) = (0, None);
+    let mut last = None;
     let finished = async {
         loop {
-            let (letters, newest) = queue
-                .call(move |queue| Ok((queue.store.letters(uid, written)?, queue.store.last_letter()?)))
-                .await
-                .ok()?;
+            let (letters, newest) =
+                queue.call(move |queue| Ok((queue.store.letters(uid)?, queue.store.last_letter()?))).await.ok()?;
             let last = *last.get_or_insert(newest);
             if letters.first().is_none_or(|letter| letter.seq > last) {
                 return Some(());
@@ -74,7 +72,11 @@ async fn write_all(queue: &Handle, uid: u32) {
             let (done, outcome) = oneshot::channel();
             // Rights belong to a thread, and this one may give up the agent's.
             std::thread::Builder::new().spawn(move || done.send(deliver(&letters, &Mark(mark)))).ok()?;
-            written = outcome.await.ok()?.ok()?;
+            let written = outcome.await.ok()?.ok()?;
+            queue.call_unsynced(move |queue| queue.store.forget_letters(uid, written)).await.ok()?;
+            if written >= last {
+                return Some(());
+            }
         }
     };
     if finished.await.is_none() {

@@ -9,9 +9,10 @@ use std::{
     fs::{self, DirBuilder},
     io,
     os::unix::fs::{DirBuilderExt, PermissionsExt, chown},
+    path::PathBuf,
 };
 
-use jobcell::{Outcome, Report, Resize, Text, pool::Launch};
+use jobcell::{Outcome, Report, Resize, Signal, Text, pool::Launch};
 use jobcell_condor::{
     classad::Ad,
     launch::{self, Fault, Needs},
@@ -81,10 +82,11 @@ impl Queue {
             return Ok(plain);
         };
         let directory = self.host.execute_directory().join(key.to_string());
-        let spool = self.host.spool_directory().join(format!("{}.{}", key.place.0, key.place.1));
+        let spool = self.spool(key);
         let site = self.host.site(&directory, &spool);
-        let launch::Launch { mut spec, files, spools } = launch::Launch::new(&ad, site)
+        let made = launch::Launch::new(&ad, site)
             .map_or_else(|fault| launch::Launch::refusal(&fault, site), |(launch, _)| launch);
+        let (files, launch::Launch { mut spec, spools, .. }) = (made.files(), made);
         let furnish = || {
             let parent = self.host.execute_directory();
             for top in [parent.clone()].into_iter().chain(spools.then(|| self.host.spool_directory())) {
@@ -113,6 +115,22 @@ impl Queue {
         // As in HTCondor, a container runs as its submitter, whomever its image names.
         spec.user = spec.image.as_ref().filter(|_| key.uid == 0).map(|_| "0:0".into());
         Ok(Launch { spec, ..plain })
+    }
+
+    fn spool(&self, key: Key) -> PathBuf {
+        self.host.spool_directory().join(format!("{}.{}", key.place.0, key.place.1))
+    }
+
+    /// A job sends its outputs itself, and cannot once all of it has been killed.
+    fn unsent(&self, key: Key, report: &Report) -> Option<Reason> {
+        let is_killed = report.outcome == Outcome::Signaled && report.signal == Some(Signal::KILL);
+        let unsent =
+            is_killed.then(|| self.spool(key).join(launch::UNSENT)).filter(|path| path.symlink_metadata().is_ok())?;
+        Some(Reason::new(
+            format!("The job was killed before it had sent its outputs; they are kept in {}", unsent.display()),
+            12,
+            0,
+        ))
     }
 
     /// What a job has left to say that its program could not be started.
@@ -170,7 +188,8 @@ impl Queue {
 
     fn end_condor_job(&mut self, entry: Entry, mut report: Report, job: &mut Job) -> Result<()> {
         let may_have_failed = matches!(report.outcome, Outcome::Exited | Outcome::FailedToStart) && !report.success();
-        let failure = self.condor_failure(entry.key()).filter(|_| may_have_failed);
+        let failure =
+            if may_have_failed { self.condor_failure(entry.key()) } else { self.unsent(entry.key(), &report) };
         let report = match &failure {
             None => report,
             // The program has run, and its files could not be sent or kept.

@@ -24,7 +24,8 @@ type Request = Box<dyn FnOnce(&mut Queue) -> (Answer, Option<Error>) + Send>;
 #[derive(Clone)]
 pub struct Handle {
     pub host: Arc<Host>,
-    requests: mpsc::Sender<Request>,
+    /// Each with whether its answer waits for the disk.
+    requests: mpsc::Sender<(Request, bool)>,
     bell: Arc<OwnedFd>,
     /// Changes after each turn that has stored something.
     changes: watch::Receiver<()>,
@@ -32,7 +33,7 @@ pub struct Handle {
 
 /// The other end of a [`Handle`].
 struct Inbox {
-    requests: mpsc::Receiver<Request>,
+    requests: mpsc::Receiver<(Request, bool)>,
     bell: Arc<OwnedFd>,
     changes: watch::Sender<()>,
 }
@@ -57,16 +58,35 @@ impl Handle {
         &self,
         work: impl FnOnce(&mut Queue) -> Result<T> + Send + 'static,
     ) -> Result<T, Problem> {
+        self.request(work, true).await
+    }
+
+    /// The same without a sync, for the agent's own chores, whose outcome nobody is told.
+    pub async fn call_unsynced<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Queue) -> Result<T> + Send + 'static,
+    ) -> Result<T, Problem> {
+        self.request(work, false).await
+    }
+
+    async fn request<T: Send + 'static>(
+        &self,
+        work: impl FnOnce(&mut Queue) -> Result<T> + Send + 'static,
+        syncs: bool,
+    ) -> Result<T, Problem> {
         let (reply, replied) = oneshot::channel();
-        let _ = self.requests.send(Box::new(move |queue| {
-            let (result, spoilt) = match work(queue) {
-                Ok(value) => (Ok(value), None),
-                Err(Error::Refused(problem)) => (Err(problem), None),
-                Err(error) => (Err(error.problem()), Some(error)),
-            };
-            let answer = move |undone: Option<&Problem>| drop(reply.send(undone.cloned().map_or(result, Err)));
-            (Box::new(answer), spoilt)
-        }));
+        let _ = self.requests.send((
+            Box::new(move |queue| {
+                let (result, spoilt) = match work(queue) {
+                    Ok(value) => (Ok(value), None),
+                    Err(Error::Refused(problem)) => (Err(problem), None),
+                    Err(error) => (Err(error.problem()), Some(error)),
+                };
+                let answer = move |undone: Option<&Problem>| drop(reply.send(undone.cloned().map_or(result, Err)));
+                (Box::new(answer), spoilt)
+            }),
+            syncs,
+        ));
         let _ = rustix::io::write(&self.bell, &1u64.to_ne_bytes());
         replied.await.unwrap_or_else(|_| Err(Code::Unavailable.because("the agent is ending: try again")))
     }
@@ -89,12 +109,14 @@ impl Inbox {
             let before = queue.store.changes();
             let mut answers = Vec::new();
             let outcome = queue.turn(resting_until.is_none(), |queue| {
-                for request in self.requests.try_iter() {
+                let mut told = false;
+                for (request, syncs) in self.requests.try_iter() {
+                    told |= syncs;
                     let (answer, spoilt) = request(queue);
                     answers.push(answer);
                     spoilt.map_or(Ok(()), Err)?;
                 }
-                Ok(!answers.is_empty())
+                Ok(told)
             });
             let problem = outcome.as_ref().err().map(Error::problem);
             answers.into_iter().for_each(|answer| answer(problem.as_ref()));

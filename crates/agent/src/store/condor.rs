@@ -1,5 +1,7 @@
 //! The ads of jobs that came from submit files, and the records that wait to be added to their event logs.
 
+use std::cell::RefCell;
+
 use jiff::Timestamp;
 use jobcell::pool::Identity;
 use jobcell_condor::classad::Ad;
@@ -14,6 +16,9 @@ use crate::place::Place;
 const RESERVED: i64 = 100_000;
 /// The most text that is taken from the outbox at once, unless one row has more.
 const TAKEN_BYTES: usize = 4 << 20;
+
+/// The text of the cluster that was read last, and its ad. Each job needs it several times.
+pub(super) type LastCluster = RefCell<(Vec<u8>, Option<Ad>)>;
 
 /// Whole records for one event log.
 #[derive(Debug, Clone)]
@@ -69,7 +74,14 @@ impl Store {
     /// What the ads of a submission share. `None` if it is no cluster, or if that is damaged.
     pub fn cluster(&self, batch: i64) -> Result<Option<Ad>> {
         let sql = "SELECT ad_json FROM condor_clusters WHERE batch = ?";
-        Ok(self.find(sql, [batch], |row| row.get::<_, Json<Ad>>(0))?.and_then(|json| json.0))
+        let read = self.find(sql, [batch], |row| Ok(row.get_ref(0)?.as_bytes().unwrap_or_default().to_vec()))?;
+        let Some(text) = read else { return Ok(None) };
+        let mut last = self.last_cluster.borrow_mut();
+        if last.0 != text {
+            let ad = serde_json::from_slice(&text).ok();
+            *last = (text, ad);
+        }
+        Ok(last.1.clone())
     }
 
     /// Whether any job of a cluster has a periodic expression. `None` if the submission is no cluster.
@@ -108,9 +120,13 @@ impl Store {
         self.list("SELECT DISTINCT uid FROM condor_outbox", [], |row| row.get(0))
     }
 
-    /// Deletes a user's letters up to `written`, and gives the next ones.
-    pub fn letters(&self, uid: u32, written: u64) -> Result<Vec<Letter>> {
-        self.run("DELETE FROM condor_outbox WHERE seq <= ? AND uid = ?", (written, uid))?;
+    /// Deletes a user's letters up to `written`.
+    pub fn forget_letters(&self, uid: u32, written: u64) -> Result<()> {
+        self.run("DELETE FROM condor_outbox WHERE seq <= ? AND uid = ?", (written, uid)).map(drop)
+    }
+
+    /// A user's first letters.
+    pub fn letters(&self, uid: u32) -> Result<Vec<Letter>> {
         let sql = "SELECT seq, identity_json, path, text FROM condor_outbox WHERE uid = ? ORDER BY seq";
         let (mut statement, mut letters, mut bytes) = (self.db.prepare_cached(sql)?, Vec::new(), 0);
         let mut rows = statement.query([uid])?;

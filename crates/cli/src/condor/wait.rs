@@ -22,6 +22,9 @@ use crate::{
 
 /// How often the log is read without a notification, which a network's filesystem may not give.
 const PERIOD: Duration = Duration::from_secs(1);
+/// Closing a watch waits for an RCU grace period, which outlasts a short job. So the first looks need none.
+const GLANCES: u32 = 20;
+const GLANCE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 struct Options {
@@ -58,8 +61,7 @@ pub fn run(session: &mut Session, arguments: Arguments) -> Result {
         only.is_none_or(|(cluster, proc)| job.0 == cluster && proc.is_none_or(|it| job.1 == i64::from(it)))
     };
     let mut log = BufReader::new(File::open(path).map_err(trouble("read", path))?);
-    let changes = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK).ok();
-    changes.iter().for_each(|changes| _ = inotify::add_watch(changes, &**path, inotify::WatchFlags::MODIFY));
+    let (mut changes, mut glances) = (None, 0);
 
     let (mut tally, mut line) = (Tally::default(), Vec::new());
     let (mut seen, mut ended) = (0, 0);
@@ -94,6 +96,17 @@ pub fn run(session: &mut Session, arguments: Arguments) -> Result {
         if left.is_zero() {
             writeln!(session.out, "Time expired.")?;
             return Err("the jobs have not ended: condor_q tells where they are".into());
+        }
+        if glances < GLANCES {
+            glances += 1;
+            std::thread::sleep(GLANCE);
+            if glances == GLANCES {
+                changes = inotify::init(inotify::CreateFlags::CLOEXEC | inotify::CreateFlags::NONBLOCK).ok();
+                changes
+                    .iter()
+                    .for_each(|changes| _ = inotify::add_watch(changes, &**path, inotify::WatchFlags::MODIFY));
+            }
+            continue;
         }
         let mut watched: Vec<_> = changes.iter().map(|changes| PollFd::new(changes, PollFlags::IN)).collect();
         if poll(&mut watched, Timespec::try_from(left).ok().as_ref()) == Ok(0)

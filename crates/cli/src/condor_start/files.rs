@@ -4,24 +4,29 @@ use std::{
     collections::BTreeMap,
     fs::{self, File},
     io,
-    os::unix::fs::{MetadataExt, symlink},
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
 };
 
+use jobcell_condor::launch::{FETCHED, Stamp, stamp};
 use rustix::fs::{CWD, RenameFlags, renameat_with};
 
 const CHECKPOINT: &str = "checkpoint";
 
 /// The files at the top of the scratch, each with what tells that it has been written or replaced.
-pub struct Stamps(BTreeMap<PathBuf, (u64, u64, i64, i64)>);
+pub struct Stamps(BTreeMap<PathBuf, Stamp>);
 
 impl Stamps {
     pub fn now() -> io::Result<Self> {
         let files = fs::read_dir(".")?.flatten().filter_map(|entry| Some((entry.file_name(), entry.metadata().ok()?)));
-        let stamps = files
-            .filter(|(_, file)| file.is_file())
-            .map(|(name, file)| (name.into(), (file.ino(), file.len(), file.mtime(), file.mtime_nsec())));
+        let stamps = files.filter(|(_, file)| file.is_file()).map(|(name, file)| (name.into(), stamp(&file)));
         Ok(Self(stamps.collect()))
+    }
+
+    /// Tells the steward that these are not the program's work.
+    pub fn leave(&self, directory: &Path) -> io::Result<()> {
+        let named: BTreeMap<_, _> = self.0.iter().map(|(name, stamp)| (name.to_string_lossy(), stamp)).collect();
+        fs::write(directory.join(FETCHED), serde_json::to_vec(&named)?)
     }
 
     /// The files that have been made or changed since.

@@ -11,7 +11,7 @@ use std::{
 use jobcell::{Text, surroundings::Url};
 use jobcell_condor::{
     classad::{Dialect, Value},
-    launch::{Remote, Remotes},
+    launch::{Remote, Remotes, UNSENT},
     log::Reason,
 };
 
@@ -137,9 +137,9 @@ pub fn send(
     if let Err(mut reason) = transfer(&all, directory, CANNOT_SEND) {
         reason.text += &match names
             .into_iter()
-            .try_for_each(|name| files::copy(&name, &Path::new(spool).join("unsent").join(&name)))
+            .try_for_each(|name| files::copy(&name, &Path::new(spool).join(UNSENT).join(&name)))
         {
-            Ok(()) => format!("; the files are kept in {on_host}/unsent until the job leaves the queue"),
+            Ok(()) => format!("; the files are kept in {on_host}/{UNSENT} until the job leaves the queue"),
             Err(error) => format!("; the files could not be kept: {error}"),
         };
         return Err(reason);

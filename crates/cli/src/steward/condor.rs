@@ -2,6 +2,7 @@
 //! and runs the operator's hooks. They run as the job's user, outside its limits and its container.
 
 use std::{
+    collections::BTreeMap,
     fs::{self, File, OpenOptions},
     io::{self, Read, Seek, Write},
     os::unix::{fs::OpenOptionsExt, process::ExitStatusExt},
@@ -14,7 +15,7 @@ use jobcell::{Job, Outcome, Report, Stats, Text, Usage, steward::Warden};
 use jobcell_condor::{
     classad::Ad,
     hooks::Hooks,
-    launch::{self, ORDER, START_ARGUMENT, Start},
+    launch::{self, FETCHED, ORDER, START_ARGUMENT, Stamp, Start},
     log::Reason,
     words,
 };
@@ -29,6 +30,7 @@ use crate::steward::{
 /// HTCondor's code for a hold.
 const HOOK_FAILED: i64 = 19;
 const LARGEST_AD: u64 = 8 << 20;
+const LONGEST_LIST: u64 = 256 << 20;
 
 /// Takes the first step off the command.
 pub const BEGIN: Step = Step { prepare: begin, ..Step::NOTHING };
@@ -53,8 +55,19 @@ fn text_of(source: impl Read) -> io::Result<String> {
 }
 
 /// A pipe in its place would keep the steward from hearing a cancel.
-fn open_ad(directory: &Path, options: &mut OpenOptions) -> io::Result<File> {
-    options.custom_flags(OFlags::NONBLOCK.bits() as i32).open(directory.join(".job.ad"))
+fn open(path: PathBuf, options: &mut OpenOptions) -> io::Result<File> {
+    options.custom_flags(OFlags::NONBLOCK.bits() as i32).open(path)
+}
+
+/// The directory of a job whose plugins fetch inputs, which they do after the steward has.
+pub fn fetches_in(task: &Task) -> Option<PathBuf> {
+    Start::of(&task.spec).filter(|start| !start.remotes.inputs.is_empty()).map(|start| start.on_host.0.into())
+}
+
+/// The files of such a job's scratch before its program started.
+pub fn fetched(task: &Task, directory: &Path) -> io::Result<BTreeMap<String, Stamp>> {
+    let file = task.rights.run(|| open(directory.join(FETCHED), File::options().read(true)))?;
+    Ok(serde_json::from_reader(io::BufReader::new(file.take(LONGEST_LIST)))?)
 }
 
 impl Call {
@@ -132,9 +145,10 @@ fn begin(task: &mut Task) -> Result<(), Halt> {
     let Some(start) = start else { return Ok(()) };
     task.first_step = task.spec.command.drain(..2).collect();
     // Anyone can write a spec, so it names only the keyword, and its files are opened with its user's rights.
-    let Some((keyword, directory)) = start.hooks else { return Ok(()) };
-    let (hooks, directory) = (Hooks::of(&keyword).map_err(Halt::Failed)?, PathBuf::from(directory.0));
-    let ad = Ad::from_lines(&task.rights.run(|| text_of(open_ad(&directory, File::options().read(true))?))?);
+    let Some(keyword) = start.hooks else { return Ok(()) };
+    let (hooks, directory) = (Hooks::of(&keyword).map_err(Halt::Failed)?, PathBuf::from(start.on_host.0));
+    let ad =
+        Ad::from_lines(&task.rights.run(|| text_of(open(directory.join(".job.ad"), File::options().read(true))?))?);
     let (sender, own_words) = (Sender::of(task), task.spec.command.len());
     task.hooked = Some(Hooked { hooks, ad, directory, sender, own_words, next_update: Instant::now(), update: None });
     Ok(())
@@ -190,7 +204,8 @@ fn obey(task: &mut Task, hooked: &mut Hooked, changes: &Ad) -> Result<(), String
             .extend(words::environment(&hooked.ad)?.iter().map(|(name, value)| (Text::new(name), Text::new(value))));
     }
     let (directory, ad) = (&hooked.directory, hooked.ad.to_string());
-    let write = || open_ad(directory, File::options().write(true).truncate(true))?.write_all(ad.as_bytes());
+    let write =
+        || open(directory.join(".job.ad"), File::options().write(true).truncate(true))?.write_all(ad.as_bytes());
     task.rights.run(write).map_err(|error| format!("cannot write the job's ad: {error}"))
 }
 

@@ -4,8 +4,9 @@ use jobcell_core::Size;
 
 use super::{Fault, fault};
 use crate::{
-    classad::{Ad, Dialect, Scope, Value},
-    universe,
+    classad::{Ad, Dialect, Expr, Scope, Value},
+    machine::{GPU_PREFIX, GPU_VARIABLE},
+    universe, words,
 };
 
 /// HTCondor rounds a request up to this many mebibytes, and jobs have come to rely on it.
@@ -14,6 +15,34 @@ const MOST_NODES: i64 = 1024;
 /// Attributes that would change what a job does, and that nothing here honours.
 const UNSUPPORTED: [&str; 5] =
     ["PreCmd", "PostCmd", "DeferralTime", "ConcurrencyLimits", "SuccessCheckpointExitBySignal"];
+
+/// What a job may ask of its GPUs: each attribute, with the comparison that comes before its value.
+const GPU_TESTS: [(&str, &str); 6] = [
+    ("RequireGPUs", ""),
+    ("GPUsMinCapability", "Capability >= "),
+    ("GPUsMaxCapability", "Capability <= "),
+    ("GPUsMinMemory", "GlobalMemoryMb >= "),
+    ("GPUsMinRuntime", "DriverVersion >= "),
+    ("CUDAVersion", "DriverVersion >= "),
+];
+
+fn check_gpus(ad: &Ad, machine: &Ad) -> Result<(), Fault> {
+    let properties = machine.iter().filter_map(|(name, it)| Some((name.strip_prefix(GPU_PREFIX)?.into(), it.clone())));
+    let gpu: Ad = properties.collect();
+    for (name, comparison) in GPU_TESTS {
+        let Some(asked) = ad.get(name) else { continue };
+        let asked = if comparison.is_empty() { asked.clone() } else { ad.eval(asked).into() };
+        let test = format!("{comparison}{}", asked.show(Dialect::Old));
+        let value = Scope::new(&gpu, Some(ad)).eval(&Expr::parse(&test, Dialect::Old).map_err(fault(name))?);
+        let why = match value.truth() {
+            Some(true) => continue,
+            Some(false) => "is false for this machine's GPUs, so the job would never run: ask for less".into(),
+            None => format!("is not known of this machine's GPUs: remove it, or start the agent with {GPU_VARIABLE}"),
+        };
+        return Err(fault(name)(format!("`{test}` {why}")));
+    }
+    Ok(())
+}
 
 /// What is set aside for a job, with all its nodes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -73,15 +102,11 @@ impl Needs {
         let (cpus_each, memory) =
             (request("Cpus", 1, "")?.clamp(1, 1 << 20), request("Memory", MEMORY_STEP, " MiB")?.max(1));
         let (disk_each, gpus) = (request("Disk", 1 << 20, " KiB")?, request("GPUs", 0, "")?);
-        for (name, _) in ad.iter() {
-            // Any other resource is one that this machine lacks. `RequestedX` and `RequestRuntime` name none.
-            let resource = name
-                .strip_prefix("Request")
-                .filter(|it| it.starts_with(|c: char| c.is_lowercase()) && !it.starts_with("ed"));
-            resource
-                .filter(|it| machine.get(it).is_none())
-                .map(|it| request(it, 0, &format!(" of {it}")))
-                .transpose()?;
+        for resource in words::files(&ad.text("CustomRequests").unwrap_or_default()) {
+            request(resource, 0, &format!(" of {resource}"))?;
+        }
+        if gpus > 0 {
+            check_gpus(ad, machine)?;
         }
         let clauses = ad.get("Requirements").map(|all| all.clauses()).unwrap_or_default();
         if ad.get("Requirements").is_some_and(|all| scope.eval(all).truth() != Some(true)) {

@@ -8,7 +8,7 @@ use jobcell_core::{
 };
 
 use super::{
-    Fault, INSIDE, Remote, Site, Start, fault, path,
+    Fault, INSIDE, Remote, Site, Start, UNSENT, fault, path,
     urls::{Plugins, local},
 };
 use crate::{classad::Ad, universe, words};
@@ -164,12 +164,15 @@ impl Node<'_> {
     fn outputs(&mut self, names: Option<&str>, remaps: &[(String, String)], home: &Home) -> Result<(), Fault> {
         let Some(names) = names else {
             let directory = self.number.map_or(".".into(), |node| node.to_string());
-            self.spec
-                .delivery
-                .new_files
-                .push(Output::new(directory, Some(Text::new(&home.path))).map_err(fault("Iwd"))?);
+            let to = if home.remote.is_some() { &home.unsent } else { &home.path };
+            self.spec.delivery.new_files.push(Output::new(directory, Some(Text::new(to))).map_err(fault("Iwd"))?);
             self.start.remotes.rest = home.remote.clone();
-            return remaps.iter().try_for_each(|(from, to)| self.output(from, to, home));
+            remaps.iter().try_for_each(|(from, to)| self.output(from, to, home))?;
+            for Remote { name, .. } in &self.start.remotes.outputs {
+                let kept = Output::new(name, Some(Text::new(home.unsent.join(name))));
+                self.spec.output.push(kept.map_err(fault("TransferOutputRemaps"))?);
+            }
+            return Ok(());
         };
         self.start.remotes.are_required = true;
         for name in words::files(names) {
@@ -189,13 +192,15 @@ impl Node<'_> {
 struct Home {
     path: PathBuf,
     remote: Option<Remote>,
+    /// Gets what was meant for a URL, and is still in the scratch when the job has ended.
+    unsent: PathBuf,
 }
 
 /// Puts a job's inputs and outputs into its spec, and gives the name of its program in the scratch.
 pub(super) fn arrange(
     ad: &Ad,
     program: &str,
-    machine: &Ad,
+    site: Site,
     start: &mut Start,
     spec: &mut JobSpec,
 ) -> Result<String, Fault> {
@@ -215,11 +220,15 @@ pub(super) fn arrange(
     }
     let destination = ad.given("OutputDestination").or_else(|| ad.given("OutputDirectory")).unwrap_or_default();
     let remote = plugins.output("OutputDestination", "", local(&destination))?;
-    let home = Home { path: path(ad, if remote.is_some() { "" } else { local(&destination) }), remote };
+    let home = Home {
+        path: path(ad, if remote.is_some() { "" } else { local(&destination) }),
+        remote,
+        unsent: site.spool.join(UNSENT),
+    };
 
     for number in 0..nodes.unwrap_or(1) {
         let mut node = Node { ad, number: nodes.map(|_| number), plugins, start, spec };
-        node.inputs(&sources, &input_remaps, moved, machine)?;
+        node.inputs(&sources, &input_remaps, moved, site.machine)?;
         node.outputs(outputs.as_deref(), &output_remaps, &home)?;
         let remotes = &start.remotes;
         if nodes.is_some() && (remotes.inputs.len() + remotes.outputs.len() > 0 || remotes.rest.is_some()) {

@@ -56,6 +56,12 @@ pub const HONOURED: &[(&str, &str, Kind)] = &[
     ("request_memory requestmemory", "RequestMemory", Size(MIB)),
     ("request_disk requestdisk", "RequestDisk", Size(1024)),
     ("request_gpus requestgpus", "RequestGPUs", Expression),
+    ("require_gpus requiregpus", "RequireGPUs", Expression),
+    ("gpus_minimum_capability", "GPUsMinCapability", Expression),
+    ("gpus_maximum_capability", "GPUsMaxCapability", Expression),
+    ("gpus_minimum_memory", "GPUsMinMemory", Size(MIB)),
+    ("gpus_minimum_runtime", "GPUsMinRuntime", Expression),
+    ("cuda_version", "CUDAVersion", Expression),
     ("retry_request_memory", "RetryRequestMemory", Sizes(MIB)),
     ("retry_request_memory_max", "RetryRequestMemoryMax", Size(MIB)),
     ("retry_request_memory_increase", "RetryRequestMemoryIncrease", Size(MIB)),
@@ -92,36 +98,36 @@ pub const HONOURED: &[(&str, &str, Kind)] = &[
     ("docker_network_type", "DockerNetworkType", Choice(&["HOST", "NONE"])),
     ("docker_pull_policy", "DockerPullPolicy", Choice(&["ALWAYS", "MISSING"])),
     ("kill_sig killsig", "KillSig", Signal),
-    ("remove_kill_sig", "RemoveKillSig", Signal),
-    ("hold_kill_sig", "HoldKillSig", Signal),
-    ("job_max_vacate_time kill_sig_timeout", "JobMaxVacateTime", Expression),
+    ("remove_kill_sig removekillsig", "RemoveKillSig", Signal),
+    ("hold_kill_sig holdkillsig", "HoldKillSig", Signal),
+    ("job_max_vacate_time jobmaxvacatetime kill_sig_timeout", "JobMaxVacateTime", Expression),
     ("allowed_execute_duration", "AllowedExecuteDuration", Expression),
     ("allowed_job_duration", "AllowedJobDuration", Expression),
     ("coresize core_size", "CoreSize", Integer),
     ("stack_size", "StackSize", Integer),
-    ("want_io_proxy", "WantIOProxy", Flag),
+    ("want_io_proxy wantioproxy", "WantIOProxy", Flag),
     ("max_retries", "JobMaxRetries", Integer),
     ("success_exit_code", "JobSuccessExitCode", Integer),
     ("retry_until", "RetryUntil", Expression),
     ("on_exit_remove onexitremove", "OnExitRemove", Expression),
     ("on_exit_hold onexithold", "OnExitHold", Expression),
-    ("on_exit_hold_reason", "OnExitHoldReason", Expression),
-    ("on_exit_hold_subcode", "OnExitHoldSubCode", Expression),
+    ("on_exit_hold_reason onexitholdreason", "OnExitHoldReason", Expression),
+    ("on_exit_hold_subcode onexitholdsubcode", "OnExitHoldSubCode", Expression),
     ("periodic_hold periodichold", "PeriodicHold", Expression),
-    ("periodic_hold_reason", "PeriodicHoldReason", Expression),
-    ("periodic_hold_subcode", "PeriodicHoldSubCode", Expression),
+    ("periodic_hold_reason periodicholdreason", "PeriodicHoldReason", Expression),
+    ("periodic_hold_subcode periodicholdsubcode", "PeriodicHoldSubCode", Expression),
     ("periodic_release periodicrelease", "PeriodicRelease", Expression),
     ("periodic_remove periodicremove", "PeriodicRemove", Expression),
-    ("periodic_vacate", "PeriodicVacate", Expression),
+    ("periodic_vacate periodicvacate", "PeriodicVacate", Expression),
 ];
 
 /// Those that only mean something in a pool. A `*` stands for any ending.
 pub const NOTED: &str = "accounting_group accounting_group_user allow_arguments_v1 allow_environment_v1 buffer_* \
     copy_to_spool delegate_job_gsi_credentials_lifetime disk_usage dont_encrypt_* email_attributes encrypt_input_files \
-    encrypt_output_files executable_size image_size job_lease_duration job_machine_attrs* keep_claim_idle load_profile \
-    match_list_length materialize_max_idle max_idle max_job_retirement_time max_transfer_* nice_user notification \
+    encrypt_output_files executable_size image_size job_lease_duration job_machine_attrs* keep_claim_idle leave_in_queue \
+    load_profile match_list_length materialize_max_idle max_idle max_job_retirement_time max_transfer_* nice_user notification \
     notify_user preferences project_name rank run_as_owner skip_filechecks transfer_container want_graceful_removal \
-    want_remote_io require_gpus gpus_minimum_* gpus_maximum_* cuda_version";
+    want_remote_io";
 
 /// Those that would change what a job does, each group with what to do in their place.
 pub const REFUSED: &[(&str, &str)] = &[
@@ -133,7 +139,6 @@ pub const REFUSED: &[(&str, &str)] = &[
         "pass the credential as an input file",
     ),
     ("log_xml job_ad_information_attrs ulog_execute_attrs", "the event log has only its usual form"),
-    ("leave_in_queue", "condor_history lists the jobs that have ended"),
     ("noop_job* retry_request_disk* manifest manifest_dir encrypt_execute_directory remote_initialdir", "remove it"),
     ("container_service_names container_target_dir mount_under_scratch public_input_files", "remove it"),
     ("append_files tool_daemon_* suspend_job_at_exec jar_files java_vm_* grid_resource vm_type", "remove it"),
@@ -163,7 +168,9 @@ pub fn notes(macros: &Macros) -> Vec<Remark> {
     let (noted, others): (Vec<_>, Vec<_>) = macros.all().into_iter().partition(|it| is_among(NOTED, &it.name));
     let noted: Vec<_> = noted.into_iter().filter(|it| !it.value.eq_ignore_ascii_case("never")).collect();
     let names = noted.iter().map(|it| &*it.name).collect::<Vec<_>>().join(", ");
-    let pool = noted.first().map(|first| first.place.blame(format_args!("without a pool there is no use for {names}")));
+    let hint = macros.get("leave_in_queue").map_or("", |_| "; condor_history lists the jobs that have ended");
+    let pool =
+        noted.first().map(|first| first.place.blame(format_args!("without a pool there is no use for {names}{hint}")));
     let unused = others.into_iter().filter(|it| !it.used.get());
     let unused = unused
         .map(|it| it.place.blame(format_args!("nothing uses `{}`: is it misspelt, or after the queue line?", it.name)));

@@ -135,6 +135,11 @@ impl Given {
         let value = match self.command {
             "" if text.is_empty() => Value::Undefined.into(),
             _ if text.is_empty() => return Ok(()),
+            "request" => {
+                let others = ad.text("CustomRequests").unwrap_or_default();
+                ad.set("CustomRequests", format!("{others}{},", &self.attribute["Request".len()..]));
+                expression(text)?
+            }
             _ if self.kind != Kind::Special => self.cached(text, || read(self.kind, text))?,
             "universe" => {
                 let (number, wanted) = universe::named(text)?;

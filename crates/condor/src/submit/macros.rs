@@ -8,6 +8,8 @@ use crate::closing;
 const DEEPEST: u32 = 64;
 /// What the expansion of one value may cost: its bytes, and 16 for each macro.
 const LONGEST: usize = 4 << 20;
+/// The same for a whole file, with what it includes.
+const MOST_TEXT: usize = 256 << 20;
 
 #[derive(Debug)]
 pub struct Macro {
@@ -36,7 +38,7 @@ pub struct Macros<'a> {
     /// The job that is being made: its process, step and row.
     pub position: [usize; 3],
     /// The cost of all expansions so far.
-    pub expanded: Cell<usize>,
+    expanded: Cell<usize>,
     /// The same when the present one began.
     began: Cell<usize>,
     time: jiff::Timestamp,
@@ -75,6 +77,7 @@ impl<'a> Macros<'a> {
             let is_own = after.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(&name))
                 && after[name.len()..].starts_with([')', ':'])
                 && !before.ends_with('$');
+            self.charge(if is_own { after.len() } else { 0 })?;
             whole += before;
             rest = match is_own.then(|| closing(after)).flatten() {
                 Some((body, after)) => {
@@ -91,6 +94,8 @@ impl<'a> Macros<'a> {
                 return Err(format!("{name} grows beyond 4 MiB: shorten it"));
             }
         }
+        // Copying is far cheaper than expanding, and a long list may be built an item to a line.
+        self.charge(whole.len() / 64)?;
         let key = name.to_ascii_lowercase();
         let used = self.table.get(&key).map(|old| old.used.clone()).unwrap_or_default();
         self.table.insert(key, Macro { name, value: whole + rest, place: place.clone(), used });
@@ -150,8 +155,19 @@ impl<'a> Macros<'a> {
         self.expand_at(text, 0)
     }
 
-    fn spend(&self, cost: usize) -> Result<(), String> {
+    pub fn count(&self) -> usize {
+        self.table.len()
+    }
+
+    /// Counts some work towards the file's limit.
+    pub fn charge(&self, cost: usize) -> Result<(), String> {
         self.expanded.set(self.expanded.get() + cost);
+        let fits = self.expanded.get() <= MOST_TEXT;
+        fits.then_some(()).ok_or_else(|| "the file expands to more than 256 MiB: split it".into())
+    }
+
+    fn spend(&self, cost: usize) -> Result<(), String> {
+        self.charge(cost)?;
         let fits = self.expanded.get() - self.began.get() <= LONGEST;
         fits.then_some(()).ok_or_else(|| "the macros of this line expand to more than 4 MiB: shorten them".into())
     }
@@ -182,6 +198,8 @@ impl<'a> Macros<'a> {
                 Some(None) => (self.spend(call.len()).map(|()| None)?, after),
                 None => (None, after),
             };
+            // A function's value may be far longer than its arguments.
+            self.spend(value.as_ref().filter(|_| !function.is_empty()).map_or(0, String::len))?;
             result += value.as_deref().unwrap_or("$");
             rest = if value.is_some() { after_call } else { after };
         }

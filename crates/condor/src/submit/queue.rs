@@ -5,6 +5,9 @@ use std::{collections::HashSet, path::Path};
 use super::{functions::evaluate, macros::is_name, source};
 use crate::classad::Value;
 
+/// The most items of a list, of which a slice may choose some.
+const MOST_ITEMS: usize = 2_000_000;
+
 pub struct Queue {
     /// Jobs for each row.
     pub count: usize,
@@ -64,6 +67,13 @@ impl Slice {
     }
 }
 
+fn items<'a>(all: impl Iterator<Item = &'a str>) -> Result<Vec<String>, String> {
+    let items: Vec<_> = all.take(MOST_ITEMS + 1).map(Into::into).collect();
+    (items.len() <= MOST_ITEMS)
+        .then_some(items)
+        .ok_or_else(|| format!("a list has at most {MOST_ITEMS} items: split it"))
+}
+
 fn matching(patterns: &str, kind: &str, directory: &Path) -> Result<Vec<String>, String> {
     let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
     let (mut found, mut seen) = (Vec::new(), HashSet::new());
@@ -107,18 +117,18 @@ impl Queue {
         };
         let (slice, rest) = Slice::take(rest).unwrap_or((Slice::default(), rest));
         let inline = body.or_else(|| rest.strip_prefix('(')?.strip_suffix(')'));
-        let lines = |text: &str| text.lines().map(str::trim).filter(|row| !row.is_empty()).map(Into::into).collect();
+        let lines = |text: &str| items(text.lines().map(str::trim).filter(|row| !row.is_empty()));
         let items = match (keyword, inline) {
             (_, None) if rest.is_empty() => return Err(format!("nothing follows `{keyword}`")),
             (_, None) if rest.starts_with('(') => return Err("something follows the ) of the list: remove it".into()),
-            ("in", _) => words(inline.unwrap_or(rest)).map(Into::into).collect(),
+            ("in", _) => items(words(inline.unwrap_or(rest)))?,
             ("matching", _) => matching(inline.unwrap_or(rest), kind, directory)?,
-            (_, Some(text)) => lines(text),
+            (_, Some(text)) => lines(text)?,
             (_, None) => {
                 let text = rest
                     .strip_suffix('|')
                     .map_or_else(|| source::read(directory, rest), |it| source::run(directory, it));
-                lines(&text.map_err(|why| format!("{rest}: {why}"))?)
+                lines(&text.map_err(|why| format!("{rest}: {why}"))?)?
             }
         };
         Ok(Self { count: count(number)?, variables, rows: slice.apply(items)? })

@@ -54,6 +54,13 @@ proptest! {
     }
 
     #[test]
+    fn changes_make_one_ad_from_another(texts in prop::array::uniform2(r"([aAbB]{1,2} = [12]\n){0,6}")) {
+        let [base, ad] = texts.map(|text| Ad::from_lines(&text));
+        prop_assert_eq!(ad.changes_from(&ad), Ad::default());
+        prop_assert_eq!(base.patched(&ad.changes_from(&base)), ad);
+    }
+
+    #[test]
     fn any_text_is_read_or_refused(text in r#"[-+*/%<=?:.,;\[\](){}"'\\ a1eé]{0,12}"#) {
         for dialect in [Dialect::Old, Dialect::New] {
             let value = Expr::parse(&text, dialect).map(|expr| Ad::default().eval(&expr));

@@ -123,7 +123,21 @@ fn a_mistake_is_refused_with_its_line() {
 }
 
 #[test]
+fn no_file_takes_the_memory_or_the_time() {
+    let big = format!("big = {}", "x".repeat(1 << 20));
+    for (lines, words) in [
+        (format!("{big} | {}", "big = $(big) | ".repeat(20_000)), "more than 256 MiB"),
+        (format!("a = {}", "$(a:".repeat(1 << 18)), "more than 256 MiB"),
+        (format!("output = {} | queue", "$INT(1,%999d)".repeat(10_000)), "more than 4 MiB"),
+        (format!("queue in ({})", "a ".repeat(2_000_001)), "at most 2000000 items"),
+    ] {
+        assert!(read(&lines).unwrap_err().contains(words), "{}", &lines[..40]);
+    }
+}
+
+#[test]
 fn what_has_no_effect_is_noted() {
+    assert!(read("leave_in_queue = time() - QDate < 9 | queue").unwrap().1.contains("leave_in_queue; condor_history"));
     let notes = read("rank = Mips | ouput = o | nice_user = true | notification = never | queue").unwrap().1;
     let unused = "j:3: nothing uses `ouput`: is it misspelt, or after the queue line?";
     assert_eq!(notes, format!("j:2: without a pool there is no use for rank, nice_user\n{unused}\n"));
@@ -144,6 +158,14 @@ proptest! {
     fn any_words_come_through_the_new_syntax(words in prop::collection::vec(r#"[a'" \\é#]{0,5}"#, 1..4)) {
         let quoted: Vec<_> = words.iter().map(|word| format!("'{}'", word.replace('\'', "''").replace('"', "\"\""))).collect();
         prop_assert_eq!(column(&format!("arguments = \"{}\" | queue", quoted.join(" ")), "argv"), json!([words]));
+    }
+
+    #[test]
+    fn any_text_is_read_or_refused(text in r"(?s).{0,40}") {
+        for start in ["", "arguments = ", "environment = ", "request_memory = ", "+A = ", "if ", "queue x in "] {
+            let read = read(&format!("{start}{text} | queue"));
+            prop_assert!(read.is_ok() || read.unwrap_err().starts_with('j'));
+        }
     }
 
     #[test]

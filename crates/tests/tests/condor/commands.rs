@@ -51,6 +51,7 @@ fn what_would_never_run_is_refused_with_its_line() {
         ("output = https://a/b", "job.sub:2: a standard stream cannot be a URL"),
         ("+HookKeyword = \"site\"", "job.sub:2: the agent has no hook for SITE"),
         ("request_gpus = 99", "job.sub:2: the job asks for 99"),
+        ("request_FPGAs = 1", "job.sub:2: the job asks for 1 of FPGAs"),
         ("container_image = a.sif", "job.sub:2: Apptainer"),
     ] {
         write("job.sub", format!("executable = /bin/true\n{line}\nqueue\n"));

@@ -87,9 +87,10 @@ fn what_cannot_start_or_come_back_is_held() {
 
 fn a_job_is_run_again_by_its_rules() {
     let _agent = Agent::start("--cpus 2");
+    write("in", "step\n");
     submit("shell = echo >>runs; exit 1 | max_retries = 2 | queue");
     submit(
-        "shell = echo step; [ -e done ] && exit; touch done; exit 85 | checkpoint_exit_code = 85 | output = out | queue",
+        "shell = cat; [ -e done ] && exit; touch done; exit 85 | checkpoint_exit_code = 85 | input = in | output = out | queue",
     );
     submit(r#"shell = exit 4 | on_exit_hold = ExitCode == 4 | on_exit_hold_reason = "four" | queue"#);
     submit("shell = sleep 600 | periodic_remove = JobStatus == 2 | queue");
@@ -104,7 +105,7 @@ fn nodes_start_together_and_end_with_the_first() {
     let _agent = Agent::start("--cpus 2");
     let script = r#"#!/bin/sh
         echo $1 of $_CONDOR_NPROCS
-        touch $_CONDOR_REMOTE_SPOOL_DIR/up.$_CONDOR_PROCNO made.$1
+        touch made.$1 $_CONDOR_REMOTE_SPOOL_DIR/up.$_CONDOR_PROCNO
         [ $1 = 0 ] || exec sleep 600
         until [ $(ls $_CONDOR_REMOTE_SPOOL_DIR | grep -c up) = 3 ]; do sleep 0.1; done
     "#;

@@ -67,12 +67,23 @@ fn an_image_keeps_its_entrypoint_and_command() {
 
 fn each_job_and_node_gets_its_gpus() {
     ok("mknod gpu0 c 240 0 && mknod gpu1 c 240 1");
-    let _agent = Agent::with("JOBCELL_GPUS=$HOME/gpu0,$HOME/gpu1", "--cpus 4");
-    let job = "shell = echo [$CUDA_VISIBLE_DEVICES] `grep ^GPUs $_CONDOR_MACHINE_AD` | output = out.$(Cluster)";
+    let _agent = Agent::with(
+        "JOBCELL_GPUS=$HOME/gpu0,$HOME/gpu1 JOBCELL_GPU_AD='Capability=7.5; GlobalMemoryMb=2000'",
+        "--cpus 4",
+    );
+    for (line, words) in [
+        ("gpus_minimum_memory = 2G", "job.sub:3: `GlobalMemoryMb >= 2048` is false"),
+        ("require_gpus = Capability > 8", "job.sub:3: `Capability > 8` is false"),
+        ("gpus_minimum_runtime = 11.2", "job.sub:3: `DriverVersion >= 11.2` is not known"),
+    ] {
+        write("job.sub", format!("executable = /bin/true\nrequest_gpus = 1\n{line}\nqueue\n"));
+        run("condor_submit job.sub").status(1).says(words);
+    }
+    let job = "shell = echo [$CUDA_VISIBLE_DEVICES] `grep -w ^GPUs $_CONDOR_MACHINE_AD` | output = out.$(Cluster)";
     submit(&format!("{job} | queue"));
     submit(&format!("{job} | request_gpus = 2 | gpus_minimum_memory = 1G | should_transfer_files = YES | queue"));
     let nodes = r#"universe = parallel | machine_count = 2 | +ParallelShutdownPolicy = "WAIT_FOR_ALL""#;
     submit(&format!("{job} | {nodes} | request_gpus = 1 | queue"));
     ok("condor_wait log");
-    assert_eq!(ok("cat out.1 out.2; sort out.3"), "[] GPUs = 0\n[0,1] GPUs = 2\n[0] GPUs = 1\n[1] GPUs = 1");
+    assert_eq!(ok("cat out.4 out.5; sort out.6"), "[] GPUs = 0\n[0,1] GPUs = 2\n[0] GPUs = 1\n[1] GPUs = 1");
 }

@@ -10,6 +10,8 @@ pub const TESTS: &[Test] = tests![
     urls_are_fetched_and_sent: Native,
     a_plugin_moves_its_urls: Native,
     a_plugin_that_fails_holds_the_job: Native,
+    a_held_job_replaces_no_file_that_it_has_not_made: Native,
+    a_name_that_is_not_utf8_comes_back: Native,
     a_checkpoint_outlasts_a_hold: Native,
 ];
 
@@ -70,6 +72,28 @@ fn a_plugin_that_fails_holds_the_job() {
     assert!(!fs::exists("in").unwrap());
     assert!(ok("condor_q 2 -af HoldReason").contains("home/spool/2.0/unsent"));
     assert_eq!([read("home/spool/2.0/unsent/a"), read("store/3/a"), kinds("2.0")], ["made\n", "made\n", HELD]);
+}
+
+fn a_held_job_replaces_no_file_that_it_has_not_made() {
+    let _agent = Agent::start("--cpus 2");
+    write_plugin();
+    ok("echo mine | tee in sent; cp store/in store/changed; echo '#!/no/such' >broken");
+    let job = "transfer_plugins = box = box.sh | getenv = PATH | transfer_input_files = box://in";
+    let hog = "misbehave alloc 140";
+    submit(&format!("{job}, box://changed | shell = echo more >>changed; {hog} | queue"));
+    submit(&format!("{job} | executable = broken | queue"));
+    submit(&format!("{job} | shell = echo 3 >sent; {hog} | output_destination = box://3 | queue"));
+    submit(&format!(r#"{job} | shell = echo 4 >sent; {hog} | transfer_output_remaps = "sent = box://4" | queue"#));
+    submit(&format!("{job} | shell = echo 5 >sent; kill -9 $PPID | output_destination = box://5 | queue"));
+    wait_until("five holds", || ok("condor_q -af HoldReasonCode") == "34\n6\n34\n34\n12");
+    assert_eq!(ok("cat in sent changed home/spool/[345].0/unsent/sent | xargs"), "mine mine stored more 3 4 5");
+}
+
+fn a_name_that_is_not_utf8_comes_back() {
+    let _agent = Agent::start("--cpus 2");
+    submit(r"shell = echo made >`printf 'caf\351'` | should_transfer_files = YES | queue");
+    wait_for_kinds("1.0", DONE);
+    assert_eq!(ok(r"cat `printf 'caf\351'`"), "made");
 }
 
 fn a_checkpoint_outlasts_a_hold() {
