@@ -179,6 +179,14 @@ pub fn path(ad: &Ad, name: &str) -> PathBuf {
     Path::new(&ad.text("Iwd").unwrap_or_default()).join(name)
 }
 
+/// The paths of a job's event logs.
+pub(crate) fn logs(ad: &Ad) -> impl Iterator<Item = String> {
+    ["UserLog", "DAGManNodesLog"]
+        .into_iter()
+        .filter_map(|name| ad.given(name))
+        .filter(|path| path.starts_with('/') && path != "/dev/null")
+}
+
 /// The files of a job's input, output and error.
 pub fn streams(ad: &Ad) -> [Option<String>; 3] {
     ["In", "Out", "Err"].map(|stream| {

@@ -64,10 +64,7 @@ pub struct Job {
 impl Job {
     /// The paths of its event logs.
     pub fn logs(&self) -> impl Iterator<Item = String> {
-        ["UserLog", "DAGManNodesLog"]
-            .into_iter()
-            .filter_map(|name| self.ad.given(name))
-            .filter(|path| path.starts_with('/') && path != "/dev/null")
+        launch::logs(&self.ad)
     }
 
     fn write(&mut self, event: Event) {

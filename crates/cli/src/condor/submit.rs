@@ -110,7 +110,11 @@ fn check(description: &Description, machine: &Ad, options: &Options) -> Result {
                     let _checked_below = File::options().append(true).create(true).open(path);
                 }
             }
-            if options.skip_checks { Ok(()) } else { files.check_all(&ad, launch.spec.image.is_some()) }
+            if options.skip_checks || ad.holds("SkipFileChecks") {
+                Ok(())
+            } else {
+                files.check_all(&ad, launch.spec.image.is_some())
+            }
         });
         checked.map_err(|Fault { attribute, why }| description.blame(proc, &attribute, why))?;
     }

@@ -8,7 +8,7 @@ use jobcell_core::{
 };
 
 use super::{
-    Fault, INSIDE, Remote, Site, Start, UNSENT, fault, path,
+    Fault, INSIDE, Remote, Site, Start, UNSENT, fault, logs, path,
     urls::{Plugins, local},
 };
 use crate::{classad::Ad, universe, words};
@@ -149,6 +149,9 @@ impl Node<'_> {
     /// Sends `name` to `to`, which is taken from `home` unless it is an absolute path or a URL.
     fn output(&mut self, name: &str, to: &str, home: &Home) -> Result<(), Fault> {
         let (name, to) = (self.numbered(name), self.numbered(local(to)));
+        if logs(self.ad).any(|log| home.path.join(&to) == Path::new(&log)) && home.remote.is_none() {
+            return Err(fault("UserLog")(format!("the output {name} would replace the event log: rename one")));
+        }
         let output = Output::new(self.place(&name), Some(Text::new(home.path.join(&to))));
         let output = output.map_err(fault("TransferOutput"))?;
         match (self.plugins.output("TransferOutputRemaps", &name, &to)?, &home.remote) {
@@ -168,6 +171,12 @@ impl Node<'_> {
             self.spec.delivery.new_files.push(Output::new(directory, Some(Text::new(to))).map_err(fault("Iwd"))?);
             self.start.remotes.rest = home.remote.clone();
             remaps.iter().try_for_each(|(from, to)| self.output(from, to, home))?;
+            // No file of the job's takes the place of its event log. A remap comes first.
+            for log in logs(self.ad).filter(|log| home.remote.is_none() && Path::new(log).parent() == Some(&home.path))
+            {
+                let name = log.rsplit('/').next().unwrap_or_default();
+                self.output(name, &format!("{name}.output"), home)?;
+            }
             for Remote { name, .. } in &self.start.remotes.outputs {
                 let kept = Output::new(name, Some(Text::new(home.unsent.join(name))));
                 self.spec.output.push(kept.map_err(fault("TransferOutputRemaps"))?);

@@ -68,6 +68,7 @@ pub const HONOURED: &[(&str, &str, Kind)] = &[
     ("machine_count node_count machinecount nodecount", "MaxHosts", Integer),
     ("requirements", "Requirements", Expression),
     ("priority prio", "JobPrio", Integer),
+    ("skip_filechecks", "SkipFileChecks", Flag),
     ("hold", "SubmitOnHold", Flag),
     ("batch_name jobbatchname", "JobBatchName", Unquoted),
     ("description jobdescription", "JobDescription", Unquoted),
@@ -124,10 +125,10 @@ pub const HONOURED: &[(&str, &str, Kind)] = &[
 /// Those that only mean something in a pool. A `*` stands for any ending.
 pub const NOTED: &str = "accounting_group accounting_group_user allow_arguments_v1 allow_environment_v1 buffer_* \
     copy_to_spool delegate_job_gsi_credentials_lifetime disk_usage dont_encrypt_* email_attributes encrypt_input_files \
-    encrypt_output_files executable_size image_size job_lease_duration job_machine_attrs* keep_claim_idle leave_in_queue \
-    load_profile match_list_length materialize_max_idle max_idle max_job_retirement_time max_transfer_* nice_user notification \
-    notify_user preferences project_name rank run_as_owner skip_filechecks transfer_container want_graceful_removal \
-    want_remote_io";
+    encrypt_output_files executable_size image_size job_lease_duration job_machine_attrs* keep_claim_idle \
+    leave_in_queue load_profile match_list_length materialize_max_idle max_idle max_job_retirement_time max_transfer_* \
+    nice_user notification notify_user preferences project_name rank run_as_owner transfer_container \
+    want_graceful_removal want_remote_io";
 
 /// Those that would change what a job does, each group with what to do in their place.
 pub const REFUSED: &[(&str, &str)] = &[

@@ -51,6 +51,7 @@ fn what_would_never_run_is_refused_with_its_line() {
         ("output = https://a/b", "job.sub:2: a standard stream cannot be a URL"),
         ("+HookKeyword = \"site\"", "job.sub:2: the agent has no hook for SITE"),
         ("request_gpus = 99", "job.sub:2: the job asks for 99"),
+        ("log = a\ntransfer_output_files = a", "job.sub:2: the output a would replace the event log"),
         ("request_FPGAs = 1", "job.sub:2: the job asks for 1 of FPGAs"),
         ("container_image = a.sif", "job.sub:2: Apptainer"),
     ] {
@@ -58,6 +59,7 @@ fn what_would_never_run_is_refused_with_its_line() {
         run("condor_submit job.sub").status(1).says(words);
     }
     assert_eq!(ok("jobcell ps --all --json"), "[]");
+    submit("executable = later | skip_filechecks = true | hold = true | queue");
 }
 
 fn no_crash_tears_or_doubles_a_record() {

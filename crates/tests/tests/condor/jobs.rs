@@ -39,7 +39,7 @@ fn files_are_transferred() {
     ok("mkdir data whole out && echo 1 >data/a && echo 2 >whole/b && echo 3 >data/c.tar && touch unsent");
     write(
         "job.sh",
-        "#!/bin/sh\n: >new.$1\nfind . -type f | sort >new.$1\nmkdir made\necho x >made/y\necho renamed >r\n",
+        "#!/bin/sh\n: >new.$1\nfind . -type f | sort >new.$1\nmkdir made\necho x >made/y\necho renamed >r\necho own >log\n",
     );
     let common = "executable = job.sh | arguments = $(Cluster) | transfer_input_files = data/, whole";
     submit(&format!(r#"{common} | transfer_output_remaps = "r = out/r; absent = x" | queue"#));
@@ -52,7 +52,7 @@ fn files_are_transferred() {
         ["./a\n./c.tar\n./job.sh\n./new.1\n./whole/b\n", "renamed\n", "x\n"]
     );
     assert!(Path::new("new.2").exists() && ["a", "r", "made"].iter().all(|name| !Path::new(name).exists()));
-    assert_eq!(kinds("1.0"), "000 040 040 001 040 040 005");
+    assert_eq!([kinds("1.0"), read("log.output")], ["000 040 040 001 040 040 005", "own\n"]);
 }
 
 fn memory_is_held_and_grown() {
