@@ -1,8 +1,9 @@
 //! The starter's watch for keepers that doze. A keeper's own sample takes a wake-up and several files; one process can
 //! read a single counter of a thousand jobs for far less, and wake the keepers of those whose memory has changed.
 
-use std::{collections::BTreeMap, time::Instant};
+use std::time::Instant;
 
+use arrayvec::ArrayString;
 use jobcell_core::recording::pace::{self, ROUND};
 use rustix::{event::Timespec, process::Pid};
 
@@ -13,15 +14,17 @@ pub struct Sentry<'a> {
     files: &'a Files,
     /// Where the jobs' memory cgroups are, and their file that tells the charge.
     counter: Option<(&'a Dir, &'static str)>,
-    /// By the number of the keeper.
-    jobs: BTreeMap<i32, Job>,
+    /// In one piece: small allocations that last would scatter those of each start over more pages, of which each keeper
+    /// then holds a copy.
+    jobs: Vec<Job>,
     due: Instant,
     pid: u32,
 }
 
 struct Job {
-    key: Box<str>,
-    path: Box<str>,
+    keeper: Pid,
+    key: ArrayString<64>,
+    path: ArrayString<64>,
     /// The charge when the keeper was last woken; `None` before the first round.
     charge: Option<u64>,
 }
@@ -31,7 +34,7 @@ impl<'a> Sentry<'a> {
         let memory = site.places.iter().zip(&site.parents).find(|(place, _)| place.roles.contains(Roles::MEMORY));
         let file = |version| if version == Version::V1 { "memory.usage_in_bytes" } else { "memory.current" };
         let counter = memory.map(|(place, dir)| (dir, file(place.version)));
-        Self { files, counter, jobs: BTreeMap::new(), due: Instant::now(), pid: std::process::id() }
+        Self { files, counter, jobs: Vec::with_capacity(1024), due: Instant::now(), pid: std::process::id() }
     }
 
     /// `None` if there is nothing to watch on this host.
@@ -44,14 +47,14 @@ impl<'a> Sentry<'a> {
         if self.jobs.is_empty() {
             self.due = Instant::now() + ROUND;
         }
-        self.jobs.insert(
-            keeper.as_raw_pid(),
-            Job { key: key.into(), path: format!("{cgroup}/{file}").into(), charge: None },
-        );
+        let fit = |text: &str| ArrayString::from(text).expect("keys are checked, and names of cgroups are short");
+        self.jobs.push(Job { keeper, key: fit(key), path: fit(&format!("{cgroup}/{file}")), charge: None });
     }
 
     pub fn forget(&mut self, keeper: Pid) {
-        self.jobs.remove(&keeper.as_raw_pid());
+        if let Some(index) = self.jobs.iter().rposition(|job| job.keeper == keeper) {
+            self.jobs.swap_remove(index);
+        }
     }
 
     /// Makes the round if it is due, and returns the time until the next.
@@ -59,7 +62,7 @@ impl<'a> Sentry<'a> {
         let ((dir, _), now) = self.counter.filter(|_| !self.jobs.is_empty()).map(|it| (it, Instant::now()))?;
         if now >= self.due {
             self.due = now + ROUND;
-            for job in self.jobs.values_mut() {
+            for job in &mut self.jobs {
                 let Some(charge) = dir.number(&job.path) else { continue };
                 if pace::differs(*job.charge.get_or_insert(charge), charge) {
                     job.charge = Some(charge);
