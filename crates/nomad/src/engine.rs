@@ -246,6 +246,7 @@ impl Nomad {
     /// Cancels jobs. All of a submission are stopped by Nomad, and some of one by their allocations' drivers.
     pub fn kill(&mut self, jobs: &Selector, signal: Signal) -> Result<(), Problem> {
         self.refresh(id_of(jobs), Duration::ZERO)?;
+        let mut unheard = BTreeSet::new();
         for (batch, indexes) in self.chosen(id_of(jobs))? {
             let is_whole = indexes == batch.array.indexes();
             let unfinished =
@@ -267,8 +268,11 @@ impl Nomad {
                     Duration::ZERO,
                 );
                 match sent {
-                    // It has ended meanwhile, or the stop will see to it.
-                    Err(Problem { code: Code::Conflict, message }) if is_whole || message.contains("not running") => {}
+                    // The stop will see to it.
+                    Err(problem) if is_whole && problem.code != Code::Forbidden => {}
+                    Err(problem) if problem.message.contains("not running") => {
+                        _ = unheard.insert(String::clone(allocation))
+                    }
                     sent => drop(sent?),
                 }
             }
@@ -280,6 +284,19 @@ impl Nomad {
                     &Value::Null,
                     Duration::ZERO,
                 )?;
+            }
+        }
+        if unheard.is_empty() { Ok(()) } else { self.have_ended(jobs, &unheard) }
+    }
+
+    /// A task that is not running has delivered all its reports, or else is about to be restarted.
+    fn have_ended(&mut self, jobs: &Selector, allocations: &BTreeSet<String>) -> Result<(), Problem> {
+        self.refresh(id_of(jobs), Duration::ZERO)?;
+        for (batch, Indexes { first, last }) in self.chosen(id_of(jobs))? {
+            let unfinished = (first..=last).map(|it| batch.last_try(it)).filter(|it| it.item.report.is_none());
+            if unfinished.filter_map(|it| it.allocation).any(|it| allocations.contains(&it.id)) {
+                let why = format_args!("an allocation of {jobs} is being restarted, and has not been told: try again");
+                return Err(Code::Conflict.because(why));
             }
         }
         Ok(())

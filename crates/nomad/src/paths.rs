@@ -1,6 +1,10 @@
 //! The host's paths that a spec names. The driver lets only the operator's choice through, and `submit` tells in advance.
 
-use std::path::{Component, Path, PathBuf};
+use std::{
+    ffi::OsString,
+    os::unix::ffi::OsStringExt,
+    path::{Component, Path, PathBuf},
+};
 
 use jobcell::{JobSpec, Text, VolumeSource, surroundings::ImageSource};
 use percent_encoding::percent_decode_str;
@@ -21,7 +25,7 @@ pub fn named(spec: &JobSpec) -> Vec<(&'static str, PathBuf)> {
         paths.extend(job.fetch.iter().filter_map(|input| match input.url() {
             None => Some(("fetch", PathBuf::from(&input.source))),
             Some(url) if url.scheme.eq_ignore_ascii_case("file") => {
-                Some(("fetch", percent_decode_str(url.path).decode_utf8_lossy().into_owned().into()))
+                Some(("fetch", OsString::from_vec(percent_decode_str(url.path).collect()).into()))
             }
             Some(_) => None,
         }));
@@ -38,15 +42,31 @@ pub fn is_within(path: &Path, allowed: &[PathBuf]) -> bool {
         && allowed.iter().any(|top| path.starts_with(top))
 }
 
-/// Refuses a path that is not within `allowed`, by its text or once its links are followed.
-pub fn check(spec: &JobSpec, allowed: &[PathBuf]) -> Result<(), String> {
-    let real: Vec<_> = allowed.iter().flat_map(|top| top.canonicalize()).collect();
-    named(spec).iter().try_for_each(|(option, path)| {
+/// Refuses a path that is not within `allowed`, by its text or once its links are followed. Those that are to be mounted
+/// are replaced by where they lead, so that a link that a task makes later is not followed.
+pub fn vet(spec: &mut JobSpec, allowed: &[PathBuf]) -> Result<(), String> {
+    let tops: Vec<_> = allowed.iter().flat_map(|top| top.canonicalize()).collect();
+    let follow = |option: &str, path: &Path| {
         let nearest = path.ancestors().find(|part| part.symlink_metadata().is_ok());
-        let stays = || nearest.and_then(|part| part.canonicalize().ok()).is_some_and(|it| is_within(&it, &real));
-        (is_within(path, allowed) && stays()).then_some(()).ok_or_else(|| {
+        let real = nearest.and_then(|part| {
+            let rest = path.strip_prefix(part).ok()?;
+            Some(part.canonicalize().ok()?.components().chain(rest.components()).collect::<PathBuf>())
+        });
+        real.filter(|real| is_within(path, allowed) && is_within(real, &tops)).ok_or_else(|| {
             let fix = "use an absolute path in the plugin's allowed_paths, or ask the operator to add it";
             format!("{option} {} is a path of the node that is not allowed: {fix}", Text::new(path))
         })
-    })
+    };
+    named(spec).iter().try_for_each(|(option, path)| follow(option, path).map(drop))?;
+    for volume in spec.volume.iter_mut().chain(spec.member.iter_mut().flat_map(|member| &mut member.job.volume)) {
+        if let VolumeSource::Path(path) = &mut volume.source {
+            volume.target.get_or_insert_with(|| path.clone());
+            *path = follow("volume", path)?;
+        }
+    }
+    if let Some(root) = &mut spec.rootfs {
+        root.path = follow("rootfs", &root.path)?;
+    }
+    spec.prepared.is_vetted = true;
+    Ok(())
 }

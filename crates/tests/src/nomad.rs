@@ -23,8 +23,13 @@ pub struct Cluster {
 impl Cluster {
     /// `options` are the tool's, as the shell reads them.
     pub fn start(options: impl Display) -> Self {
+        Self::start_with("", options)
+    }
+
+    /// `variables` are assignments for the agents.
+    pub fn start_with(variables: &str, options: impl Display) -> Self {
         let inside = r#"sh -c 'export -p >"$NOMAD_CLUSTER_DIR/variables"; echo "$NOMAD_CLUSTER_DIR"; exec cat'"#;
-        let mut tool = sh(format!("XDG_CACHE_HOME='{CACHE}' exec {TOOL} {options} {inside}")).start();
+        let mut tool = sh(format!("{variables} XDG_CACHE_HOME='{CACHE}' exec {TOOL} {options} {inside}")).start();
         Self { dir: tool.line().into(), tool }
     }
 

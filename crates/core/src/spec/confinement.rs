@@ -28,6 +28,9 @@ pub struct Prepared {
     pub network: Option<PathBuf>,
     /// The file that is its `/etc/resolv.conf` there.
     pub resolver: Option<PathBuf>,
+    /// Whether the spec's own volumes, root and devices have been checked against a policy. The paths of the first two
+    /// then have no links, and one that appears later is not followed. A device may be a GPU.
+    pub is_vetted: bool,
 }
 
 impl JobSpec {

@@ -270,8 +270,8 @@ fn root(Needs { spec, user, .. }: &Needs) -> Result<Root, Error> {
     Ok(match &spec.rootfs {
         Some(rootfs) if rootfs.writable => Root::Directory(c_path(&rootfs.path)?),
         Some(rootfs) => {
-            let path =
-                if user.is_some_and(|user| user.own_job) { &without_mounts(&rootfs.path)? } else { &rootfs.path };
+            let real = user.filter(|user| user.own_job).map(|_| without_mounts(&rootfs.path)).transpose()?;
+            let path = real.as_ref().filter(|_| !spec.prepared.is_vetted).unwrap_or(&rootfs.path);
             Root::Overlay {
                 layers: vec![c_path(std::path::absolute(path).unwrap_or_default())?],
                 changes: None,

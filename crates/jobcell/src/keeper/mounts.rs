@@ -36,6 +36,8 @@ use crate::{
 struct Builder<'a> {
     rights: Rights<'a>,
     sandbox: bool,
+    /// How the paths that the user has given for volumes and the root are followed.
+    given_links: ResolveFlags,
     /// The filesystems that end with the job, in which anything may be made.
     own: ArrayVec<u64, { 2 * MOST_MOUNTS }>,
     /// The contexts of those that turn read-only in the end.
@@ -45,7 +47,8 @@ struct Builder<'a> {
 #[inline(never)]
 pub fn build(plan: &Plan, Confinement { layout, maps_owners, .. }: &Confinement) -> Applied {
     let (rights, sandbox) = (Rights(plan.credentials.as_ref()), plan.spec.sandbox);
-    let mut builder = Builder { rights, sandbox, own: ArrayVec::new(), to_seal: ArrayVec::new() };
+    let given_links = if plan.spec.prepared.is_vetted { ResolveFlags::NO_SYMLINKS } else { ResolveFlags::empty() };
+    let mut builder = Builder { rights, sandbox, given_links, own: ArrayVec::new(), to_seal: ArrayVec::new() };
     let directory = locate(CWD, c".", OFlags::empty());
     if rights.are_borrowed() {
         rights.assume().map_err(at(Step::User))?;
@@ -83,7 +86,11 @@ pub fn go_to_start(plan: &Plan, layout: &Layout) -> Result<()> {
 
 /// A handle on a path. The links in `/proc` that lead to the launcher's own descriptors are not followed.
 fn locate(at: impl AsFd, path: &CStr, flags: OFlags) -> Result<OwnedFd> {
-    fs::openat2(at, path, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_MAGICLINKS)
+    locate_with(at, path, flags, ResolveFlags::empty())
+}
+
+fn locate_with(at: impl AsFd, path: &CStr, flags: OFlags, links: ResolveFlags) -> Result<OwnedFd> {
+    fs::openat2(at, path, flags | OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), links | ResolveFlags::NO_MAGICLINKS)
 }
 
 /// A copy of the mounts at and below `place`, which is not attached anywhere.
@@ -110,7 +117,9 @@ fn change_root(top: impl AsFd) -> Result<()> {
 impl Builder<'_> {
     fn copy_source(&self, mount: &Mount, maps_owners: bool) -> Result<Option<OwnedFd>> {
         let Source::Tree { path, given } = &mount.source else { return Ok(None) };
-        let tree = copy(self.rights.with(!given, || locate(CWD, path, OFlags::empty()))?)?;
+        let links =
+            if *given && matches!(mount.part, Part::Target(_)) { self.given_links } else { ResolveFlags::empty() };
+        let tree = copy(self.rights.with(!given, || locate_with(CWD, path, OFlags::empty(), links))?)?;
         if !mount.flags.is_empty() {
             jobcell_sys::restrict_mounts(&tree, mount.flags)?;
         }
@@ -127,7 +136,7 @@ impl Builder<'_> {
             Root::Host if self.sandbox => return jobcell_sys::restrict_mounts(host, INERT | Flags::MOUNT_ATTR_RDONLY),
             Root::Host => return Ok(()),
             Root::Directory(path) => {
-                let top = copy(locate(CWD, path, OFlags::DIRECTORY)?)?;
+                let top = copy(locate_with(CWD, path, OFlags::DIRECTORY, self.given_links)?)?;
                 attach(&top, host).map(|()| top)?
             }
             Root::Overlay { layers, changes, given } => {

@@ -116,7 +116,9 @@ impl Starter {
                 match message::receive(socket) {
                     Ok((Message::Start { key, mut launch, prepared }, Some(client))) => {
                         launch.to_mut().spec.prepared = prepared.into_owned();
-                        if self.guards_gpus {
+                        // A list of devices denies all others.
+                        let names_devices = launch.spec.prepared.is_vetted && !launch.spec.device.is_empty();
+                        if self.guards_gpus && !names_devices {
                             let spec = &mut launch.to_mut().spec;
                             if spec.member.is_empty() {
                                 spec.gpus.get_or_insert(0);

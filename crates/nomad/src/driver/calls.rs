@@ -17,6 +17,7 @@ use super::{
     grpc::{Replies, Requests, Result, Status},
     journal::Entry,
     proto::{self, About, DriverState, TaskHandle},
+    share,
     task::{EVERY_JOB, Task},
 };
 use crate::array::{ALLOWED_PATHS, Cancel, DRIVER};
@@ -155,7 +156,9 @@ impl Driver {
     async fn signal(&self, request: proto::SendSignal) -> Result {
         let task = self.task(&request.task_id)?;
         // Nomad's event about this may push the last progress out of the ten that it keeps.
-        task.changed.notify_one();
+        if task.array().is_some() {
+            share::tell(self, &task);
+        }
         if let Ok(cancel) = request.signal.parse() {
             if task.array().is_some() && task.journal().admitted.is_none() {
                 return Err("the allocation is just starting: try again".into());

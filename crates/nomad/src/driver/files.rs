@@ -20,12 +20,14 @@ pub struct Files {
     pub own: PathBuf,
 }
 
-/// Makes a directory, or finds one that only root can have made.
+/// Makes a directory, or finds one that only root can have made. Nomad unpacks artifacts as root, so it may hold no link.
 fn make_private(path: &Path) -> io::Result<()> {
     match DirBuilder::new().mode(0o700).create(path) {
         Err(error) if error.kind() == ErrorKind::AlreadyExists => {
             let found = path.symlink_metadata()?;
+            let is_plain = |entry: fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_file() || kind.is_dir());
             let is_ours = found.is_dir() && found.uid() == 0 && found.mode() & 0o777 == 0o700;
+            let is_ours = is_ours && path.read_dir()?.flatten().all(is_plain);
             let foreign = || io::Error::other(format!("{} is the driver's: put nothing there", Text::new(path)));
             is_ours.then_some(()).ok_or_else(foreign)
         }

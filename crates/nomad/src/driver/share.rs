@@ -38,7 +38,7 @@ const DELIVERY: Duration = Duration::from_secs(3);
 async fn ask<T: DeserializeOwned>(driver: &Driver, task: &Task, path: &str) -> io::Result<T> {
     let variable = |name| task.config.env.get(name).cloned().unwrap_or_default();
     let token = driver.policy().token.unwrap_or_else(|| variable("NOMAD_TOKEN"));
-    let namespace = variable("NOMAD_NAMESPACE");
+    let namespace = utf8_percent_encode(&variable("NOMAD_NAMESPACE"), NON_ALPHANUMERIC).to_string();
     let socket = Path::new(&task.config.alloc_dir).join(&task.config.name).join("secrets/api.sock");
     let exchange = async {
         let stream = UnixStream::connect(socket).await?;
@@ -113,8 +113,44 @@ async fn admission(driver: &Driver, task: &Task, array: &Array, mut jobs: Vec<u3
     Ok((earlier.len() as u32 + 1, jobs))
 }
 
+/// Returns when the servers still want the allocation, or it is being stopped. A client recovers its tasks before it asks
+/// them, and they may have given the node up, and its jobs to another.
+async fn confirm(driver: &Driver, task: &Task) {
+    let (path, mut refused) = (format!("allocation/{}", task.config.alloc_id), None);
+    let is_wanted = async {
+        loop {
+            match ask::<Allocation>(driver, task, &path).await {
+                Ok(own) if own.desired_status == "run" => return,
+                Ok(_) => refused = None,
+                Err(error) if is_lasting(&error, &mut refused) => {
+                    refused = None;
+                    let id = &task.config.alloc_id;
+                    warn(format_args!(
+                        "the jobs of {id} wait, since the servers cannot be asked ({error}): check `token`"
+                    ));
+                }
+                Err(_) => {}
+            }
+            sleep(RETRY_AFTER).await;
+        }
+    };
+    let mut stopping = task.stopping.subscribe();
+    tokio::select! {
+        () = is_wanted => {}
+        _ = stopping.wait_for(|stopping| *stopping) => {}
+    }
+}
+
+async fn work(driver: &Driver, task: &Arc<Task>, jobs: Vec<u32>, is_recovered: bool) {
+    let begun: Vec<_> = task.journal().progress.jobs.keys().copied().collect();
+    if is_recovered && begun.len() < jobs.len() {
+        tokio::join!(blocking(task, move |task| task.carry_out(&begun)), confirm(driver, task));
+    }
+    blocking(task, move |task| task.carry_out(&jobs)).await;
+}
+
 /// Sends the progress as an event, and returns it packed.
-fn tell(driver: &Driver, task: &Task) -> String {
+pub fn tell(driver: &Driver, task: &Task) -> String {
     let progress = task.journal().progress.clone();
     let (packed, ended) = (array::pack(&progress), progress.jobs.values().filter(|it| it.report.is_some()).count());
     driver.emit(task, format!("jobs that have ended: {ended}"), [(PROGRESS.into(), packed.clone())].into());
@@ -189,7 +225,7 @@ pub async fn run(driver: &Driver, task: &Arc<Task>, array: &Array) -> Waited {
     // A client that restarts also recovers the tasks that it is done with.
     if task.journal().destroyed < Some(task.run) {
         tokio::select! {
-            () = blocking(task, move |task| task.carry_out(&jobs)) => {}
+            () = work(driver, task, jobs, is_recovered) => {}
             () = keep_telling(driver, task, is_recovered) => {}
         }
         deliver(driver, task).await;

@@ -72,6 +72,10 @@ impl Task {
     /// Without a `run`, it is the one that Nomad has no result of, or else a new one.
     pub fn open(pool: Arc<Pool>, policy: Policy, mut config: TaskConfig, run: Option<u32>) -> Result<Self, String> {
         let work = Work::read(&config.msgpack)?;
+        // Its directory would be one that tasks write in, or that others share.
+        if ["alloc", ".", ".."].contains(&config.name.as_str()) {
+            return Err(format!("a task cannot be named {}: rename it", config.name));
+        }
         let unusable = |error| format!("cannot keep a journal in {}: {error}", Text::new(&config.alloc_dir));
         let files = Files::open(&config).map_err(unusable)?;
         let journal = Journal::open(&files.own).map_err(unusable)?;
@@ -200,6 +204,7 @@ impl Task {
             (Some(_), _) if started_in.as_deref() != Some(boot) => return ended(array::lost("the node was restarted")),
             (Some(Adopted::Lost), _) => return ended(array::lost("its keeper was killed")),
             (_, Some(cancel)) => return ended(array::canceled(cancel.signal)),
+            (_, None) if *self.stopping.borrow() => return ended(array::canceled(Signal::TERM)),
             (_, None) => match self.start(index, boot) {
                 Ok(watch) => watch,
                 Err(why) => return ended(array::failed(why)),

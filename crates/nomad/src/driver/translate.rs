@@ -17,6 +17,11 @@ use crate::paths;
 /// The MHz of `resources.cpu` that have the usual weight of 100, as 1024 shares have on cgroup v1.
 const USUAL_SHARES: i64 = 1024;
 
+/// The groups below this are the system's, such as `shadow` and `disk`.
+const FIRST_ORDINARY_GROUP: u32 = 1000;
+/// Where Nomad's packages keep its configuration, and so the plugin's token.
+const NOMADS_OWN: &str = "/etc/nomad.d";
+
 /// What all jobs of one task have in common.
 pub struct Setting {
     policy: Policy,
@@ -35,13 +40,26 @@ fn read_only(source: impl Into<PathBuf>, target: impl Into<PathBuf>) -> Volume {
     Volume { read_only: true, ..Volume::bind(source, target) }
 }
 
+/// Whether the node's accounts give `user` the group that it asks for, or that is no group of the system's.
+fn may_have(user: &str, gid: u32) -> bool {
+    let account = || Identity::find(user.split_once(':').map_or(user, |(name, _)| name));
+    // A number without an account has no variables.
+    gid >= FIRST_ORDINARY_GROUP
+        || account()
+            .is_ok_and(|(own, variables)| !variables.is_empty() && (own.gid == gid || own.groups.contains(&gid)))
+}
+
 impl Setting {
     pub fn new(policy: Policy, task: TaskConfig, files: &Files) -> Result<Self, String> {
         let user = if task.user.is_empty() { "nobody" } else { &task.user };
         let (identity, variables) = Identity::find(user).map_err(|error| error.to_string())?;
         require(
-            policy.allow_root || identity.uid != 0 && identity.gid != 0,
+            policy.allow_root || identity.uid != 0 && identity.gid != 0 && !identity.groups.contains(&0),
             "a task may not run as root: name another user, or ask the operator to set allow_root",
+        )?;
+        require(
+            policy.allow_root || may_have(user, identity.gid),
+            "the task's group is the system's, and not one of its user's: name another, or ask the operator to set allow_root",
         )?;
         let empty = files.empty_root().map_err(|error| format!("cannot make the task's root: {error}"))?;
         let resolver = task.dns.as_ref().map(|dns| files.resolver(dns)).transpose();
@@ -51,6 +69,7 @@ impl Setting {
 
     /// The job is that of a stranger to the pool, so it reads, writes and raises nothing that its user could not.
     pub fn launch(&self, mut spec: JobSpec, umask: Option<u32>, logs: Logs) -> Result<Launch, String> {
+        paths::vet(&mut spec, &self.policy.allowed_paths)?;
         self.admit(&spec)?;
         self.limit(&mut spec)?;
         self.connect(&mut spec)?;
@@ -68,7 +87,6 @@ impl Setting {
     }
 
     fn admit(&self, spec: &JobSpec) -> Result<(), String> {
-        paths::check(spec, &self.policy.allowed_paths)?;
         spec.jobs().try_for_each(|job| {
             require(job.user.is_none(), "`user` belongs to the task: move it there, out of its config")?;
             require(
@@ -129,6 +147,13 @@ impl Setting {
             if with_image == 0 {
                 let system = self.policy.system_paths.iter().filter(|path| path.exists());
                 volumes.extend(system.map(|path| read_only(path, path)));
+                let hidden = Path::new(NOMADS_OWN);
+                let is_above = |path: &PathBuf| hidden.starts_with(path) && path != hidden;
+                if self.policy.system_paths.iter().any(is_above)
+                    && hidden.symlink_metadata().is_ok_and(|it| it.is_dir())
+                {
+                    volumes.push(read_only(&self.empty, hidden));
+                }
             } else {
                 require(with_image == spec.member.len(), "only some members have an image: give the group one")?;
             }
@@ -137,7 +162,12 @@ impl Setting {
         volumes.push(Volume::bind(allocation.join("alloc"), "/alloc"));
         let has_tmp = spec.sandbox || spec.has_scratch();
         for name in ["local", "secrets", "tmp"].into_iter().filter(|name| *name != "tmp" || !has_tmp) {
-            volumes.push(Volume::bind(allocation.join(&self.task.name).join(name), Path::new("/").join(name)));
+            let source = allocation.join(&self.task.name).join(name);
+            require(
+                !source.is_symlink(),
+                &format!("the task's {name} is a link: give its artifacts another destination"),
+            )?;
+            volumes.push(Volume::bind(source, Path::new("/").join(name)));
         }
         for mount in &self.task.mounts {
             require(

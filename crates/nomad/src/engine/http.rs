@@ -30,7 +30,8 @@ const PATIENCE: u32 = 4;
 const RETRY_AFTER: Duration = Duration::from_millis(500);
 const LONGEST_ANSWER: u64 = 1 << 30;
 /// What a server says while it, or the way to it, is coming back.
-const PASSING: [&str; 7] = ["leader", "EOF", "connect", "no servers", "No path to", "shutdown", "Not ready"];
+const PASSING: &str =
+    "leader|EOF|connect|no servers|No path to|shutdown|Not ready|timeout|timed out|broken pipe|stream closed";
 
 pub type Query<'a> = &'a [(&'a str, &'a str)];
 
@@ -234,11 +235,13 @@ impl Http {
         }
         let text =
             String::from_utf8_lossy(&body[..body.len().min(600)]).split_whitespace().collect::<Vec<_>>().join(" ");
+        // What it quotes are users' names.
+        let is_passing = |own: &str| PASSING.split('|').any(|words| own.contains(words));
         let (code, fix) = match status.as_u16() {
             401 | 403 => (Code::Forbidden, ": check NOMAD_TOKEN, and its policy for this NOMAD_NAMESPACE"),
             404 => (Code::NotFound, ""),
             429 | 502..=504 => (Code::Unavailable, ""),
-            500 if PASSING.iter().any(|words| text.contains(words)) => (Code::Unavailable, ""),
+            500 if text.split('"').step_by(2).any(is_passing) => (Code::Unavailable, ""),
             _ => (Code::Conflict, ""),
         };
         Ok(Err(code.because(format_args!("Nomad at {} answered {status} ({}){fix}", self.address, Text::new(text)))))

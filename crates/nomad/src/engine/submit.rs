@@ -1,6 +1,11 @@
 //! From a submission to a batch job of Nomad's, in which each allocation runs its share of the jobs in turn.
 
-use std::{collections::BTreeMap, os::unix::ffi::OsStrExt, path::PathBuf, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    os::unix::ffi::OsStrExt,
+    path::PathBuf,
+    time::Duration,
+};
 
 use jobcell::{Cpus, Size, Text};
 use jobcell_agent::api::{BatchId, Code, JobId, Name, Problem, Submission, Submitted};
@@ -71,6 +76,26 @@ fn require(holds: bool, otherwise: impl std::fmt::Display) -> Result<(), Problem
     holds.then_some(()).ok_or_else(|| Code::Invalid.because(otherwise))
 }
 
+/// The nodes' paths that the jobs name, each with its option.
+type Paths = BTreeSet<(&'static str, PathBuf)>;
+
+/// A path that begins with `{}` is what the lines make of it, which may be a URL.
+fn paths_of(job: &Submission) -> Result<Paths, Problem> {
+    let mut all = Paths::from_iter(paths::named(&job.spec));
+    let is_open = |(_, path): &(_, PathBuf)| {
+        ["{}", "/./{}"].iter().any(|open| path.as_os_str().as_bytes().starts_with(open.as_bytes()))
+    };
+    if let Some(lines) = job.each.as_ref().filter(|_| all.iter().any(is_open)) {
+        all.clear();
+        for line in lines {
+            let mut spec = job.spec.clone();
+            spec.fill_in(line).map_err(|why| Code::Invalid.because(why))?;
+            all.extend(paths::named(&spec));
+        }
+    }
+    Ok(all)
+}
+
 /// Refuses what has no meaning on another machine, or in Nomad.
 fn check(job: &Submission) -> Result<(), Problem> {
     // Each is named, so that a new one is not dropped unnoticed.
@@ -93,7 +118,7 @@ fn check(job: &Submission) -> Result<(), Problem> {
     } = job;
     require(directory.is_none(), "`directory` is on this machine only: give a `workdir` of the node's")?;
     require(grow_memory.is_none(), "an allocation's memory cannot grow: leave out --grow-memory, and give --memory")?;
-    if let Some((option, path)) = paths::named(spec).iter().find(|(_, path)| path.is_relative()) {
+    if let Some((option, path)) = paths_of(job)?.iter().find(|(_, path)| path.is_relative()) {
         let fix = match *option {
             "fetch" => "give a URL, or an absolute path that the nodes share",
             "image" => "push it to a registry, or give an absolute path that the nodes share",
@@ -108,6 +133,10 @@ fn check(job: &Submission) -> Result<(), Problem> {
         spec.starts_elsewhere() || spec.workdir.is_some() || !spec.command.first().is_some_and(is_here),
         "the program is on this machine only: bring it with --fetch URL#executable, --image or --volume",
     )?;
+    require(
+        spec.starts_elsewhere() || spec.workdir.as_ref().is_none_or(|dir| dir.as_bytes().starts_with(b"/")),
+        "a relative --workdir is on this machine only: give an absolute one, such as a --volume's",
+    )?;
     require(!hold && after.is_empty(), "Nomad has no --hold and no --after: `jobcell wait` first, then submit")?;
     require(spec.all_gpus() == 0, "Nomad would not count what --gpus takes: write a Nomad job with a `device` block")?;
     require(!spec.no_namespaces, "a job on Nomad has a root of its own: leave out --no-namespaces")?;
@@ -117,8 +146,7 @@ fn check(job: &Submission) -> Result<(), Problem> {
         "on Nomad, the memory that is set aside is the limit: give --memory alone",
     )?;
     let count = job.indexes().map_or(1, |all| all.count());
-    require(count <= MOST_JOBS.into(), "an array on Nomad has at most 100000 jobs: split it")?;
-    job.validate()
+    require(count <= MOST_JOBS.into(), "an array on Nomad has at most 100000 jobs: split it")
 }
 
 fn invent_name() -> Result<Name, Problem> {
@@ -130,11 +158,13 @@ fn invent_name() -> Result<Name, Problem> {
 
 impl Nomad {
     /// Enough of the nodes that could run the job to run `wanted` at once.
-    fn offers(&self, job: &Submission, megabytes: u64, wanted: u32) -> Result<Vec<Offer>, Problem> {
-        let (mut offers, paths, mut lacks) = (Vec::<Offer>::new(), paths::named(&job.spec), None);
+    fn offers(&self, paths: &Paths, megabytes: u64, wanted: u32) -> Result<Vec<Offer>, Problem> {
+        // Most nodes allow the same.
+        let (mut offers, mut outside, mut lacks) = (Vec::<Offer>::new(), BTreeMap::new(), None);
         let listed = self.http.pages("nodes", &[("resources", "true")], |nodes: Vec<Node>| {
             for offer in nodes.into_iter().flat_map(Node::offer) {
-                if let Some((option, path)) = paths.iter().find(|(_, it)| !paths::is_within(it, &offer.allowed_paths)) {
+                let find = |allowed: &Vec<_>| paths.iter().find(|(_, it)| !paths::is_within(it, allowed));
+                if let Some((option, path)) = *outside.entry(offer.allowed_paths.clone()).or_insert_with_key(find) {
                     let fix = "use a URL or an image, or have the operator add a shared path to allowed_paths";
                     lacks = Some(format!("no node allows --{option} {}: {fix}", Text::new(path)));
                 } else if offer.megabytes < megabytes {
@@ -158,6 +188,9 @@ impl Nomad {
     /// Registers the job unless it is there. Its name makes that safe to repeat.
     pub fn submit(&mut self, mut job: Submission, placement: Placement) -> Result<Submitted, Problem> {
         check(&job)?;
+        // All that is still relative begins with `{}`.
+        job.spec.anchor("/".as_ref());
+        job.validate()?;
         job.spec.inherit(std::mem::take(&mut job.inherit));
         let is_named = job.id.is_some();
         let name = job.id.take().or(job.token.take()).map_or_else(invent_name, Ok)?;
@@ -171,15 +204,21 @@ impl Nomad {
         }
         let body = self.describe(&name, &mut array, placement.allocations, &mut submitted.notices)?;
         let body = json!({"Job": body, "EnforceIndex": true, "JobModifyIndex": 0});
+        let in_doubt = |problem: Problem| match problem.code {
+            Code::Unavailable => problem
+                .code
+                .because(format_args!("{problem}; it may have been taken, so repeat the submit with --id {name}")),
+            _ => problem,
+        };
         submitted.created = match self.http.send(Method::POST, "jobs", &[], &body, Duration::ZERO) {
-            Ok(answer) => self.was_first(&name, &array, &answer.body)? || !is_named,
-            Err(problem) if problem.code == Code::Unavailable => {
-                let fix = format!("it may have been taken, so repeat the submit with --id {name}");
-                return Err(problem.code.because(format_args!("{problem}; {fix}")));
-            }
+            Ok(answer) => !is_named || self.was_first(&name, &array, &answer.body)?,
             // An earlier try has got through, or another submit of this name.
-            Err(problem) if problem.code == Code::Conflict && self.is_registered(&name, &array)? => !is_named,
-            Err(problem) => return Err(problem),
+            Err(problem)
+                if problem.code == Code::Conflict && self.is_registered(&name, &array).map_err(in_doubt)? =>
+            {
+                !is_named
+            }
+            Err(problem) => return Err(in_doubt(problem)),
         };
         Ok(submitted)
     }
@@ -234,7 +273,8 @@ impl Nomad {
             USUAL_MEMORY
         });
         let megabytes = megabytes(memory);
-        let offers = self.offers(job, megabytes, most)?;
+        let paths = paths_of(job)?;
+        let offers = self.offers(&paths, megabytes, most)?;
         let core = offers.iter().map(|offer| offer.megahertz / offer.cores).min().unwrap_or(0);
         let biggest = offers.iter().map(|offer| offer.megahertz).max().unwrap_or(0);
         let megahertz = (u64::from(cpus(job).millis()) * core / 1000).max(1);
@@ -266,11 +306,14 @@ impl Nomad {
             "Tasks": [task],
         });
         // Only a node that allows the paths may get the job. It has them in a JSON list.
-        let constraints = paths::named(&array.submission.spec).into_iter().map(|(_, path)| {
-            let tops = offers.iter().flat_map(|offer| &offer.allowed_paths).filter(|top| path.starts_with(top));
-            let tops: std::collections::BTreeSet<_> = tops.map(|top| format!(r"\Q{}\E", json!(top))).collect();
-            json!({"LTarget": format!("${{attr.{ALLOWED_PATHS}}}"), "Operand": "regexp", "RTarget": Vec::from_iter(tops).join("|")})
+        let allowed: BTreeSet<_> = offers.iter().flat_map(|offer| &offer.allowed_paths).collect();
+        let patterns = paths.iter().map(|(_, path)| {
+            let tops = allowed.iter().filter(|top| path.starts_with(top));
+            Vec::from_iter(tops.map(|top| format!(r"\Q{}\E", json!(top)))).join("|")
         });
+        let constraints = BTreeSet::from_iter(patterns).into_iter().map(
+            |pattern| json!({"LTarget": format!("${{attr.{ALLOWED_PATHS}}}"), "Operand": "regexp", "RTarget": pattern}),
+        );
         Ok(json!({
             "ID": job_name(name),
             "Name": job_name(name),

@@ -118,6 +118,9 @@ fn a_repeated_submit_runs_once(cluster: &Cluster) {
 
 fn what_no_node_could_run_is_refused(cluster: &Cluster) {
     cluster.run("jobcell submit --fetch /etc/passwd true").refused("no node allows --fetch /etc/passwd");
+    cluster
+        .run("echo /etc/group | jobcell submit --each - --fetch {} true")
+        .refused("no node allows --fetch /etc/group");
     cluster.run("jobcell submit --memory 1000T true").refused("lower --memory");
     cluster.run("jobcell submit --cpus 5000 true").refused("lower --cpus");
     cluster.run("jobcell submit --array 1-1000 --allocations 2 true").refused("give --allocations 4 to 1000");

@@ -137,6 +137,16 @@ fn a_lost_node_gives_lost_or_a_retry(cluster: &Cluster) {
     // Nomad replaces that allocation too, and the replacement runs nothing.
     wait_until("the replacement", || cluster.get("job/jobcell-once/summary")["Summary"]["jobs"]["Complete"] == 1);
     assert_eq!(attempts(cluster, "once"), json!([[1, "exited"], [1, "lost"], [1, "lost"]]));
+    // The node comes back, and recovers its tasks before it hears that they were given up.
+    cluster.revive("client2");
+    for name in ["once", "twice"] {
+        let all = cluster.get(format_args!("job/jobcell-{name}/allocations"));
+        let first = all.as_array().expect("a list").iter().find(|it| it["NodeName"] == "client2").expect("the first");
+        let id = first["ID"].as_str().expect("an id");
+        let journal = cluster.dir.join(format!("client2/alloc/{id}/job/.jobcell/journal"));
+        let ends_third = |line: &str| line.starts_with(r#"{"job":[3,"#) && line.contains("report");
+        wait_until("the end of its third job", || read(&journal).lines().any(ends_third));
+    }
     let tries = cluster.ok("sort $NOMAD_CLUSTER_DIR/shared/tries | xargs");
     assert_eq!(tries, "once:1/1 once:2/1 twice:1/1 twice:2/1 twice:2/2 twice:3/2");
 }

@@ -8,7 +8,9 @@ use crate::{HELPERS, PATHS, check};
 pub const TESTS: &[Test] = tests![tasks_run_as_jobs: Native];
 
 fn tasks_run_as_jobs() {
-    let cluster = Cluster::start(PATHS);
+    let cluster = Cluster::start_with("JOBCELL_GPUS=/dev/full", PATHS);
+    cluster.ok("cd $NOMAD_CLUSTER_DIR && install -D /dev/null etc/nomad.d/secret && chmod 755 etc
+        mount -t overlay -o lowerdir=$PWD/etc:/etc overlay /etc");
     check(
         &cluster,
         &[
@@ -16,6 +18,8 @@ fn tasks_run_as_jobs() {
             a_task_is_nobody_and_sees_only_what_it_is_given,
             a_childs_oom_shows_with_our_message,
             what_the_operator_has_not_allowed_is_refused,
+            a_link_that_is_made_later_is_not_mounted,
+            an_allowed_device_may_be_a_gpu,
             a_group_shares_its_network_and_volumes,
             the_steward_is_built_in,
             a_task_runs_in_an_image,
@@ -54,7 +58,7 @@ fn assert_status(cluster: &Cluster, allocation: &str, words: &[&str]) {
 }
 
 fn a_task_is_nobody_and_sees_only_what_it_is_given(cluster: &Cluster) {
-    let script = "id -u; echo $GREETING $NOMAD_TASK_DIR; cat local/note; echo; ulimit -n; ls -d /var/* /home /run/tests
+    let script = "id -u; echo $GREETING $NOMAD_TASK_DIR; cat local/note; echo; ulimit -n; ls -d /var/* /home /run/tests /etc/nomad.d/*
         touch /usr/x || echo sealed; mv /alloc/logs /alloc/x || echo fixed; touch /alloc/data/x /tmp/x; echo oops >&2";
     let mut task = shell(script, json!({"rlimit": ["nofile=77"], "cpus": 0.5, "pids": 20, "timeout": "10m"}));
     (task["Env"], task["Templates"]) =
@@ -84,11 +88,13 @@ fn a_childs_oom_shows_with_our_message(cluster: &Cluster) {
 }
 
 fn what_the_operator_has_not_allowed_is_refused(cluster: &Cluster) {
-    cluster.ok("ln -s /root $NOMAD_CLUSTER_DIR/shared/link");
+    cluster.ok(r"cd $NOMAD_CLUSTER_DIR/shared && ln -s /root link && ln -s /root $(printf '\377')");
     let link = format!("{}/shared/link:/x", cluster.dir.display());
     let with = |config| shell("true", config);
-    let cases = [
+    let mut cases = vec![
         (json!({"User": "root", "Config": {"command": "true"}}), "set allow_root"),
+        (json!({"User": "nobody:shadow", "Config": {"command": "true"}}), "group is the system's"),
+        (with(json!({"fetch": [format!("file://{}/shared/%FF/x", cluster.dir.display())]})), "x is a path of the node"),
         (with(json!({"spec": r#"{"user": "root"}"#})), "`user` belongs to the task"),
         (with(json!({"volume": ["/root:/x"]})), "volume /root is a path of the node that is not allowed"),
         (with(json!({"volume": [link]})), "link is a path of the node that is not allowed"),
@@ -97,6 +103,10 @@ fn what_the_operator_has_not_allowed_is_refused(cluster: &Cluster) {
         (with(json!({"memory": "1G"})), "`memory` is above the task's"),
         (with(json!({"timeout": "soon"})), "timeout: "),
     ];
+    // Later servers refuse this themselves.
+    if cluster.get("nodes")[0]["Version"] == "1.6.3" {
+        cases.push((json!({"Name": "alloc", "Config": {"command": "true"}}), "cannot be named alloc"));
+    }
     for (number, (task, _)) in cases.iter().enumerate() {
         cluster.register(&format!("refused-{number}"), json!({}), task.clone());
     }
@@ -105,6 +115,21 @@ fn what_the_operator_has_not_allowed_is_refused(cluster: &Cluster) {
         let events = cluster.get(format_args!("allocation/{allocation}"))["TaskStates"].to_string();
         assert!(events.contains(words) && !events.contains("\"Started\""), "no {words:?} in {events}");
     }
+}
+
+fn a_link_that_is_made_later_is_not_mounted(cluster: &Cluster) {
+    cluster.ok("cd $NOMAD_CLUSTER_DIR/shared && mkdir swapped && ln -s . same");
+    let shared = cluster.dir.join("shared").display().to_string();
+    let members = json!({"member": [
+        {"name": "a", "volume": [format!("{shared}/same:/s")], "command": ["sh", "-c", "rmdir /s/swapped && ln -s /var /s/swapped && echo made"]},
+        {"name": "b", "after": ["a"], "volume": [format!("{shared}/swapped:/s")], "command": ["ls", "/s/"]}]});
+    cluster.register("swapped", json!({}), json!({"Config": {"spec": members.to_string()}}));
+    assert_eq!(logs(cluster, &reach(cluster, "swapped", "failed")), "made");
+}
+
+fn an_allowed_device_may_be_a_gpu(cluster: &Cluster) {
+    cluster.register("gpu", json!({}), shell("head -c 3 /dev/gpu | wc -c", json!({"device": ["/dev/full:/dev/gpu"]})));
+    assert_eq!(logs(cluster, &reach(cluster, "gpu", "complete")), "3");
 }
 
 fn a_running_task_is_measured_signaled_entered_and_stopped(cluster: &Cluster) {

@@ -12,8 +12,8 @@ fn main() -> std::process::ExitCode {
     jobcell_tests::main(&[crashes::TESTS, driver::TESTS, commands::TESTS, refusals::TESTS])
 }
 
-/// Lets jobs see `misbehave`, and a directory that all nodes share.
-const PATHS: &str = r#"--config 'allowed_paths = ["/run/tests/helpers", "@DIR@/shared"]'"#;
+/// Lets jobs see `misbehave`, a directory that all nodes share, and a device that stands in for a GPU.
+const PATHS: &str = r#"--config 'allowed_paths = ["/run/tests/helpers", "@DIR@/shared", "/dev/full"]'"#;
 const HELPERS: &str = "/run/tests/helpers:/helpers:ro";
 
 fn check(cluster: &Cluster, checks: &[fn(&Cluster)]) {

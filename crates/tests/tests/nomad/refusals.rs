@@ -12,6 +12,7 @@ pub const TESTS: &[Test] = tests![
     an_engine_that_is_down_slow_or_refusing_gets_one_line: Native,
     what_cannot_cross_machines_is_refused_with_the_remedy: Native,
     a_submit_without_an_answer_names_the_id_to_repeat: Native,
+    a_submit_that_was_taken_prints_its_id_whatever_follows: Native,
 ];
 
 fn run(address: &str, arguments: &str) -> Ended {
@@ -44,6 +45,7 @@ fn what_cannot_cross_machines_is_refused_with_the_remedy() {
         ("submit -v ./src:/src true", "--volume ./src is on this machine only"),
         ("submit --image ./saved.tar", "push it to a registry"),
         ("submit ./script.sh", "the program is on this machine only"),
+        ("submit --workdir build make", "a relative --workdir is on this machine only"),
         ("submit --after a true", "no --hold and no --after"),
         ("submit --memory 1G --grow-memory 2G true", "leave out --grow-memory"),
         ("submit --gpus 1 true", "--gpus"),
@@ -59,14 +61,31 @@ fn what_cannot_cross_machines_is_refused_with_the_remedy() {
     run(&web.url(""), "submit true").refused("no node of Nomad's is ready with the driver");
 }
 
+fn nodes() -> String {
+    json!([{"Status": "ready", "SchedulingEligibility": "eligible", "Drivers": {"jobcell": {"Healthy": true}},
+        "NodeResources": {"Cpu": {"CpuShares": 1000, "TotalCpuCores": 1}, "Memory": {"MemoryMB": 1000}}}])
+    .to_string()
+}
+
+fn a_submit_that_was_taken_prints_its_id_whatever_follows() {
+    let web = Web::new(|request| match &request.head {
+        head if head.starts_with("POST") => {
+            request.send(200, "", "{}");
+            request.go_quiet();
+        }
+        head if head.contains("/v1/nodes") => request.send(200, "", nodes()),
+        _ => request.send(403, "", "Permission denied"),
+    });
+    let ended = run(&web.url(""), "submit --memory 32M true");
+    assert!(ended.status(0).stdout.starts_with('j'), "{ended}");
+}
+
 /// The node is on a second page, and each try to register is cut off.
 fn a_submit_without_an_answer_names_the_id_to_repeat() {
     static TRIES: AtomicUsize = AtomicUsize::new(0);
-    let node = json!([{"Status": "ready", "SchedulingEligibility": "eligible", "Drivers": {"jobcell": {"Healthy": true}},
-        "NodeResources": {"Cpu": {"CpuShares": 1000, "TotalCpuCores": 1}, "Memory": {"MemoryMB": 1000}}}]);
-    let web = Web::new(move |request| match &request.head {
+    let web = Web::new(|request| match &request.head {
         head if head.starts_with("POST") => _ = TRIES.fetch_add(1, Ordering::Relaxed),
-        head if head.contains("next_token=more") => request.send(200, "", node.to_string()),
+        head if head.contains("next_token=more") => request.send(200, "", nodes()),
         _ => request.send(200, "X-Nomad-NextToken: more\r\n", "[]"),
     });
     let ended =
