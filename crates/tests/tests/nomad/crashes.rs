@@ -122,7 +122,10 @@ fn a_lost_node_gives_lost_or_a_retry(cluster: &Cluster) {
         ));
     }
     wait_until("the second jobs", || cluster.ok("jobcell ps | grep -c ':2 *running' || :") == "2");
+    let plugin = cluster.agent("client2").descendant("nomad-driver-jo");
     cluster.kill("client2");
+    // It would start the third jobs.
+    wait_until("the plugin's end", || !plugin.is_alive());
     for job in jobcell_tests::Process::named("sleep") {
         job.signal(jobcell_tests::Signal::KILL);
     }
@@ -137,6 +140,10 @@ fn a_lost_node_gives_lost_or_a_retry(cluster: &Cluster) {
     // Nomad replaces that allocation too, and the replacement runs nothing.
     wait_until("the replacement", || cluster.get("job/jobcell-once/summary")["Summary"]["jobs"]["Complete"] == 1);
     assert_eq!(attempts(cluster, "once"), json!([[1, "exited"], [1, "lost"], [1, "lost"]]));
+    let tries = || cluster.ok("sort $NOMAD_CLUSTER_DIR/shared/tries | xargs");
+    let expected = "once:1/1 once:2/1 twice:1/1 twice:2/1 twice:2/2 twice:3/2";
+    assert_eq!(tries(), expected);
+
     // The node comes back, and recovers its tasks before it hears that they were given up.
     cluster.revive("client2");
     for name in ["once", "twice"] {
@@ -147,6 +154,5 @@ fn a_lost_node_gives_lost_or_a_retry(cluster: &Cluster) {
         let ends_third = |line: &str| line.starts_with(r#"{"job":[3,"#) && line.contains("report");
         wait_until("the end of its third job", || read(&journal).lines().any(ends_third));
     }
-    let tries = cluster.ok("sort $NOMAD_CLUSTER_DIR/shared/tries | xargs");
-    assert_eq!(tries, "once:1/1 once:2/1 twice:1/1 twice:2/1 twice:2/2 twice:3/2");
+    assert_eq!(tries(), expected, "{}", cluster.ok("tail -n 40 $NOMAD_CLUSTER_DIR/client2.log"));
 }
