@@ -8,6 +8,7 @@ mod explain;
 mod handlers;
 mod logs;
 mod routes;
+mod share;
 mod views;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
@@ -21,17 +22,15 @@ use hyper_util::{
 use jobcell::pool::Identity;
 use tokio::{
     net::{UnixListener, UnixStream},
-    sync::{Mutex, Semaphore},
+    sync::OwnedSemaphorePermit,
 };
 
+use self::share::Share;
 use crate::{
     api::{Code, Problem},
     collect::Collector,
     queue::{Caller, Handle},
 };
-
-/// The open connections of each user other than the agent's own. Further ones are closed.
-const MOST_CONNECTIONS: usize = 1024;
 
 /// What a request is served with.
 #[derive(Clone)]
@@ -39,9 +38,10 @@ struct Context {
     queue: Handle,
     collector: Collector,
     caller: Caller,
-    /// A user's large requests are read one at a time, which bounds the memory that they take.
-    large: Arc<Mutex<()>>,
     readings: views::Readings,
+    share: Share,
+    /// A request that outlasts its connection still counts as one.
+    _connection: Arc<OwnedSemaphorePermit>,
 }
 
 /// The OpenAPI document of the API.
@@ -63,7 +63,7 @@ fn identify(stream: &UnixStream, group: Option<u32>) -> Result<Caller, Problem> 
 /// Serves the agent's own user, and the members of `group`.
 pub async fn serve(listener: UnixListener, queue: Handle, collector: Collector, group: Option<u32>) {
     let router: Router = handlers::routes().router();
-    let (mut allowances, readings) = (HashMap::new(), views::Readings::default());
+    let (mut shares, readings) = (HashMap::new(), views::Readings::default());
     loop {
         let Ok((stream, _)) = listener.accept().await else {
             // Out of descriptors or memory. Callers wait in the backlog.
@@ -73,16 +73,16 @@ pub async fn serve(listener: UnixListener, queue: Handle, collector: Collector, 
         let caller = identify(&stream, group);
         let uid = caller.as_ref().ok().map(|caller| caller.uid);
         let is_owner = caller.as_ref().is_ok_and(|caller| caller.identity.is_none());
-        let most = if is_owner { Semaphore::MAX_PERMITS } else { MOST_CONNECTIONS };
-        let (allowance, large) =
-            allowances.entry(uid).or_insert_with(|| (Arc::new(Semaphore::new(most)), Arc::default()));
-        let Ok(permit) = allowance.clone().try_acquire_owned() else { continue };
+        let new = || if is_owner { Share::of_owner() } else { Share::of_member(queue.host.most_running) };
+        let share: &Share = shares.entry(uid).or_insert_with(new);
+        let Some(permit) = share.connection().map(Arc::new) else { continue };
         let context = caller.map(|caller| Context {
             queue: queue.clone(),
             collector: collector.clone(),
             caller,
-            large: Arc::clone(large),
             readings: readings.clone(),
+            share: share.clone(),
+            _connection: permit.clone(),
         });
         let service = TowerToHyperService::new(tower_layer::Layer::layer(&Extension(context), router.clone()));
         tokio::spawn(async move {

@@ -12,7 +12,7 @@ use jobcell::{OWN_FAILURE, Text};
 
 /// Tells the user something, in one line on standard error.
 pub fn say(message: impl Display) {
-    let _ = std::io::stderr().write_all(format!("jobcell: {message}\n").as_bytes());
+    let _ = std::io::stderr().write_all(format!("jobcell: {}\n", Text::brief(message)).as_bytes());
 }
 
 /// Reads the command line. A mistake in it gets one line and exit status 125.

@@ -72,13 +72,7 @@ impl Run {
             spec.command = self.command.into_iter().map(Text).collect();
         }
         self.job.apply(&mut spec);
-        let launched = || {
-            if !spec.write_bps.is_empty() && !jobcell::doctor::write_limits_are_whole() {
-                say(
-                    "on cgroup v1, --write-bps holds only for direct and synchronous writes: boot with v2 to limit all",
-                );
-            }
-        };
+        let launched = || jobcell::doctor::write_limit_notice(&spec).into_iter().for_each(say);
         let wrapped = match jobcell::wrap(&spec, self.telling.report.as_deref(), launched) {
             Ok(wrapped) => wrapped,
             Err(error) => {

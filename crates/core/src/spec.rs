@@ -19,6 +19,10 @@ const LEAST_MEMORY: Size = Size::mib(1);
 const LEAST_DISK: Size = Size::mib(1);
 /// The kernel's `PID_MAX_LIMIT`.
 const MOST_PIDS: u32 = 1 << 22;
+/// Inputs, and outputs.
+const MOST_FILES: usize = 10_000;
+/// Variables to unset, rates of each kind, and rlimits.
+const MOST_SETTINGS: usize = 1000;
 /// The kernel refuses a rate of 1, and takes 0 for no limit.
 const LEAST_BANDWIDTH: Size = Size::from_bytes(1024);
 
@@ -288,6 +292,15 @@ impl JobSpec {
     pub fn validate(&self) -> Result<(), InvalidSpec> {
         let has_work = !self.command.is_empty() || self.image.is_some() || !self.member.is_empty();
         require(has_work, "there is no command: name the program to run")?;
+        require(
+            self.fetch.len().max(self.output.len() + self.delivery.new_files.len()) <= MOST_FILES,
+            "a job has at most 10000 inputs and 10000 outputs: name their directory, or an archive",
+        )?;
+        let settings = |job: &Self| [job.unset_env.len(), job.read_bps.len(), job.write_bps.len(), job.rlimit.len()];
+        require(
+            self.jobs().flat_map(settings).all(|count| count <= MOST_SETTINGS),
+            "a job has at most 1000 each of --unset-env, --read-bps, --write-bps and --rlimit: give fewer",
+        )?;
         self.validate_supervision()?;
         require(
             self.image.is_some() || (self.entrypoint.is_none() && self.pull == Pull::default()),

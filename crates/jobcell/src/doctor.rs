@@ -90,9 +90,10 @@ pub fn examine() -> Diagnosis {
     Diagnosis { cgroups: host.kind(), checks }
 }
 
-/// Whether `write_bps` also holds for writes that go through the page cache. On cgroup v1 it does not.
-pub fn write_limits_are_whole() -> bool {
-    limits_buffered_writes(&Host::read())
+/// What to tell the user of a job whose `write_bps` will not hold for writes that go through the page cache.
+pub fn write_limit_notice(spec: &crate::JobSpec) -> Option<&'static str> {
+    (spec.jobs().any(|job| !job.write_bps.is_empty()) && !limits_buffered_writes(&Host::read()))
+        .then_some("on cgroup v1, --write-bps holds only for direct and synchronous writes: boot with v2 to limit all")
 }
 
 fn limits_buffered_writes(host: &Host) -> bool {

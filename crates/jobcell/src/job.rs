@@ -161,7 +161,7 @@ impl Keeper {
         };
         let mut plan = order.plan(&host, &site)?;
         (plan.record, plan.frame_size) = (fittings.record.cloned(), fittings.frame_size);
-        plan.logs = fittings.pool.map(|(pool, _)| pool.logs.plan()).transpose()?;
+        plan.logs = fittings.pool.map(|(pool, _)| pool.logs.plan(order)).transpose()?;
         let output = fittings.pool.map(|(_, piping)| piping.output()).transpose();
         let output = output.map_err(Error::io("set up the job's streams"))?;
         if plan.owner == (Owner::Wrapper { foreground: true }) && !plan.namespaces {

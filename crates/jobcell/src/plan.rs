@@ -54,6 +54,8 @@ pub struct Log {
     pub path: CString,
     pub cap: Option<Size>,
     pub numbered_from: Option<u32>,
+    /// Whether the job is another user's than the pool's.
+    pub is_guests: bool,
 }
 
 /// The credentials to take on.

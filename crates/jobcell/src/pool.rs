@@ -8,6 +8,7 @@ mod files;
 mod home;
 mod message;
 mod piping;
+mod room;
 mod sentry;
 mod starter;
 mod watch;
@@ -28,7 +29,7 @@ use rustix::{io::Errno, process::Resource};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::piping::Piping;
-pub use self::{capacity::Capacity, starter::run_starter, watch::Watch};
+pub use self::{capacity::Capacity, room::has_room_for_guest, starter::run_starter, watch::Watch};
 use self::{
     files::Files,
     message::{Hello, Message, Ready},

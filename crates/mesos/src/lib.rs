@@ -10,7 +10,7 @@ mod task;
 
 use std::{mem, path::Path};
 
-use jobcell_core::{JobSpec, Member, MemberName, Text};
+use jobcell_core::{JobSpec, Member, MemberName, Text, group::MOST_MEMBERS};
 use serde_json::Value;
 
 use self::message::Message;
@@ -51,6 +51,9 @@ impl Tasks {
 
     /// Each task has the directory `tasks/ID` of one scratch, and all share the disk, the ports and the network.
     fn group(tasks: Vec<(String, JobSpec)>) -> Result<Self> {
+        if tasks.len() > MOST_MEMBERS {
+            return Err(Refusal(format!("tasks has more than {MOST_MEMBERS} members: split the group")));
+        }
         let (mut spec, mut ids) = (JobSpec::default(), Vec::new());
         spec.scratch = true;
         spec.user = tasks.first().ok_or_else(|| Refusal("tasks is empty: give at least one".into()))?.1.user.clone();

@@ -2,6 +2,8 @@
 
 use jobcell_core::JobSpec;
 use jobcell_mesos::Tasks;
+use jobcell_tests::mutated;
+use proptest::{prelude::*, test_runner::RngSeed};
 use serde_json::{Value, json};
 
 fn task(id: &str, more: Value) -> Value {
@@ -89,5 +91,26 @@ fn what_cannot_be_honoured_is_refused_by_name() {
         let group = json!({"tasks": [task("a", json!({})), task("b", more)]});
         let refusal = Tasks::translate(&group.to_string(), None).unwrap_err().to_string();
         assert!(refusal.contains(&format!("{name} ")), "{refusal}");
+    }
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+    #[test]
+    fn a_damaged_file_is_a_job_that_can_be_stored_or_one_line(edits in prop::collection::vec(any::<(usize, u8, u8)>(), 0..3)) {
+        let more = json!({
+            "resources": "cpus(*):1.5;mem:64;disk:9;gpus:1;ports:[1-2,5]",
+            "limits": {"mem": {"value": 128}},
+            "command": {"value": "w", "uris": [{"value": "http://h/a.tgz", "output_file": "b/c.tgz"}]},
+            "kill_policy": {"grace_period": {"nanoseconds": 5}},
+            "health_check": {"type": "HTTP", "http": {"port": 80, "path": "/a"}, "interval_seconds": 1.5},
+        });
+        for sample in [task("t", more.clone()), json!({"tasks": [task("a", more), task("b", json!({"resources": "disk:1"}))]})] {
+            match Tasks::translate(&String::from_utf8_lossy(&mutated(sample.to_string().as_bytes(), &edits)), None) {
+                Ok(tasks) => prop_assert_eq!(serde_json::from_value::<JobSpec>(json!(tasks.spec))?, tasks.spec),
+                Err(why) => prop_assert!(!edits.is_empty() && !why.to_string().contains('\n'), "{why}"),
+            }
+        }
     }
 }

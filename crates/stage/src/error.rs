@@ -23,7 +23,7 @@ impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
 
 /// An error that no retry would mend.
 pub(crate) fn refuse<T>(why: impl Into<String>) -> io::Result<T> {
-    Err(io::Error::new(io::ErrorKind::InvalidData, why.into()))
+    Err(io::Error::new(io::ErrorKind::InvalidData, Text::brief(why.into())))
 }
 
 /// `None` in place of the error that something is not there.

@@ -18,6 +18,8 @@ pub(crate) type Stream = Box<dyn Read + Send>;
 /// Large enough to make threads cheap, small enough to stay in the processor's cache.
 pub(crate) const CHUNK: usize = 256 << 10;
 const CHUNKS_AHEAD: usize = 8;
+/// For a dictionary of 256 MiB, which is four times that of `xz -9`.
+const MOST_XZ_MEMORY: u64 = 257 << 20;
 
 /// Reads until `buffer` is full or the stream ends.
 pub(crate) fn fill(reader: &mut (impl Read + ?Sized), buffer: &mut [u8]) -> io::Result<usize> {
@@ -165,7 +167,10 @@ pub(crate) fn decompressor(mut input: Ahead) -> io::Result<Result<Stream, Ahead>
         [b'B', b'Z', b'h', b'1'..=b'9', 0x31 | 0x17, 0x41 | 0x72, 0x59 | 0x45, 0x26 | 0x38, ..] => {
             Box::new(bzip2::bufread::MultiBzDecoder::new(input))
         }
-        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => Box::new(liblzma::bufread::XzDecoder::new_multi_decoder(input)),
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => {
+            let stream = liblzma::stream::Stream::new_stream_decoder(MOST_XZ_MEMORY, liblzma::stream::CONCATENATED)?;
+            Box::new(liblzma::bufread::XzDecoder::new_stream(input, stream))
+        }
         [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
             Box::new(zstd::Decoder::with_buffer(input)?)
         }

@@ -36,6 +36,8 @@ use crate::{
 };
 
 const LONGEST_PATH: usize = 4095;
+/// The names and attributes of directories and whiteouts, which stay in memory to the end.
+const MOST_PUT_OFF: usize = 128 << 20;
 
 /// What the tree is for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,12 +79,12 @@ pub(crate) enum Content<'a> {
 
 /// The path without empty parts, `.` and a leading `/`, as `tar` takes it.
 fn normalize(path: &[u8]) -> io::Result<Vec<u8>> {
+    if path.len() > LONGEST_PATH {
+        return refuse(format!("the path is longer than {LONGEST_PATH} bytes"));
+    }
     let parts: Vec<_> = path.split(|&byte| byte == b'/').filter(|part| !matches!(*part, b"" | b".")).collect();
     if parts.contains(&&b".."[..]) {
         return refuse("a path with '..' could lead outside");
-    }
-    if path.len() > LONGEST_PATH {
-        return refuse(format!("the path is longer than {LONGEST_PATH} bytes"));
     }
     Ok(parts.join(&b'/'))
 }
@@ -104,13 +106,24 @@ pub(crate) struct Writer<'a> {
     /// Their modes and times are set last, since entries are made in them until then.
     directories: Vec<(Vec<u8>, Attributes)>,
     whiteouts: Vec<Vec<u8>>,
+    /// The bytes that those two hold.
+    put_off: usize,
     buffer: Vec<u8>,
 }
 
 impl<'a> Writer<'a> {
     pub(crate) fn new(root: BorrowedFd, style: Style, budget: &'a mut Budget) -> io::Result<Self> {
         let (root, buffer) = (Rc::new(root.try_clone_to_owned()?), vec![0; CHUNK]);
-        Ok(Self { root, style, budget, parent: None, directories: Vec::new(), whiteouts: Vec::new(), buffer })
+        Ok(Self {
+            root,
+            style,
+            budget,
+            parent: None,
+            directories: Vec::new(),
+            whiteouts: Vec::new(),
+            put_off: 0,
+            buffer,
+        })
     }
 
     /// Puts all further entries below `path`.
@@ -184,6 +197,15 @@ impl<'a> Writer<'a> {
     fn make(&mut self, path: Vec<u8>, attributes: Attributes, content: Content) -> io::Result<()> {
         self.budget.entry()?;
         let (above, name) = split(&path);
+        if matches!(content, Content::Directory) || name.starts_with(layer::WHITEOUT) {
+            let extended = attributes.extended.iter().map(|pair| size_of_val(pair) + pair.0.len() + pair.1.len());
+            self.put_off += path.len() + extended.sum::<usize>();
+            if self.put_off > MOST_PUT_OFF {
+                return refuse(
+                    "the names and attributes of the directories are larger than 128 MiB: split the archive",
+                );
+            }
+        }
         if name.is_empty() {
             match content {
                 Content::Directory if self.style == Style::Layer => self.directories.push((path, attributes)),

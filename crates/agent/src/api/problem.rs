@@ -37,14 +37,10 @@ pub enum Code {
     DiskFull,
 }
 
-/// A message is cut to this many characters, since it may quote the request.
-const LONGEST: usize = 1000;
-
 impl Code {
     /// A problem of this kind.
     pub fn because(self, message: impl Display) -> Problem {
-        let message: String = message.to_string().chars().take(LONGEST).collect();
-        Problem { code: self, message: Text::show(message.as_bytes()).to_string() }
+        Problem { code: self, message: Text::brief(Text::show(Text::brief(message).as_bytes())) }
     }
 
     /// The HTTP status that goes with it.

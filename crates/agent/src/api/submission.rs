@@ -12,7 +12,16 @@ use super::{Code, Indexes, JobId, Name, Problem};
 const LONGEST_ARGUMENT: usize = 128 << 10;
 /// More than the kernel passes to a program under the usual stack limit.
 const MOST_TEXT: usize = 2 << 20;
+/// A spec as JSON. The queue reads it again for each job that it starts or lists.
+const LARGEST_SPEC: usize = 4 << 20;
+/// `PATH_MAX`.
+const LONGEST_DIRECTORY: usize = 4096;
+/// The `{}` in inputs and outputs, and the length of those that have one. They are filled in for each line.
+const MOST_BLANKS: usize = 100;
+const LONGEST_PATTERNS: usize = 64 << 10;
 const LEAST_LOG_CAP: Size = Size::from_bytes(1024);
+/// The words after each are searched for its script.
+const MOST_SHELLS: usize = 100;
 const MOST_AWAITED: usize = 10_000;
 const PLACEHOLDER: &[u8] = b"{}";
 
@@ -87,11 +96,18 @@ pub struct Submitted {
     pub notices: Vec<String>,
 }
 
+fn json(value: &impl Serialize) -> String {
+    serde_json::to_string(value).unwrap_or_default()
+}
+
 fn require(holds: bool, otherwise: &str) -> Result<(), Problem> {
     holds.then_some(()).ok_or_else(|| Code::Invalid.because(otherwise))
 }
 
 impl Submission {
+    /// The most lines of `each`.
+    pub const MOST_LINES: usize = 10_000_000;
+
     /// The indexes of its jobs, if it is an array.
     pub fn indexes(&self) -> Option<Indexes> {
         self.array.or_else(|| Some(Indexes { first: 1, last: self.each.as_ref()?.len().try_into().ok()? }))
@@ -105,10 +121,13 @@ impl Submission {
     /// Takes the relative paths from its `directory`, which it then no longer needs, and drops the variables that the job
     /// will not inherit, so that they are not stored.
     pub fn settle(&mut self) -> Result<(), Problem> {
+        // Its limits bound the work below.
+        self.spec.validate().map_err(|invalid| Code::Invalid.because(invalid))?;
         self.inherit.retain(|name, _| self.spec.inherits(name));
         let Some(Text(directory)) = self.directory.take() else { return Ok(()) };
         let here = Path::new(&directory);
         require(here.is_absolute(), "directory is relative, and the agent does not know to what: begin it with /")?;
+        require(directory.len() < LONGEST_DIRECTORY, "directory is longer than a path can be: go to a higher one")?;
         self.spec.anchor(here);
         if self.sees_host() {
             let moved = self.spec.workdir.take().map(|workdir| Text(here.join(workdir).into()));
@@ -163,6 +182,9 @@ impl Submission {
             let why = "Linux passes a program at most 128K in one argument or variable, and 2M in all: use a file";
             return Err(Code::TooLarge.because(why));
         }
+        if json(spec).len() > LARGEST_SPEC {
+            return Err(Code::TooLarge.because("the job's command and options are larger than 4 MiB: use a file"));
+        }
         self.check_files_of_items()?;
         self.check_for_shell()
     }
@@ -182,10 +204,22 @@ impl Submission {
 
     /// Refuses a line that would take an input or an output out of the scratch.
     fn check_files_of_items(&self) -> Result<(), Problem> {
+        fn patterns<T: Clone + Serialize>(all: &[T]) -> Vec<T> {
+            all.iter().filter(|one| json(one).contains("{}")).cloned().collect()
+        }
+        if self.indexes().is_none() {
+            return Ok(());
+        }
+        let (fetch, output) = (patterns(&self.spec.fetch), patterns(&self.spec.output));
+        let text = json(&(&fetch, &output));
+        require(
+            text.len() <= LONGEST_PATTERNS && text.matches("{}").count() <= MOST_BLANKS,
+            "inputs and outputs have more than 100 of {}, or more than 64 KiB around them: name their directory",
+        )?;
         let mut files = JobSpec::default();
         self.each.iter().flatten().try_for_each(|item| {
-            files.fetch.clone_from(&self.spec.fetch);
-            files.output.clone_from(&self.spec.output);
+            files.fetch.clone_from(&fetch);
+            files.output.clone_from(&output);
             files.fill_in(item).map_err(|why| Code::Invalid.because(format_args!("with '{item}' for {{}}: {why}")))
         })
     }
@@ -197,7 +231,9 @@ impl Submission {
             matches!(name, Some("sh" | "ash" | "bash" | "dash" | "ksh" | "zsh" | "fish" | "csh" | "tcsh"))
         };
         let command = &self.spec.command;
-        let mut scripts = (0..command.len()).filter(|at| is_shell(&command[*at])).flat_map(|at| script(&command[at..]));
+        let shells = || (0..command.len()).filter(|at| self.each.is_some() && is_shell(&command[*at]));
+        require(shells().count() <= MOST_SHELLS, "the command of --each names more than 100 shells: use a script")?;
+        let mut scripts = shells().flat_map(|at| script(&command[at..]));
         // A script that is only `{}` runs each line as a command, on purpose.
         if !scripts.any(|script| script.as_bytes() != PLACEHOLDER && split(script).count() > 1) {
             return Ok(());
@@ -269,6 +305,22 @@ mod tests {
         assert_eq!(each(&["sh", "-c", "xz {}"], "a.txt").validate(), Ok(()));
         assert_eq!(each(&["sh", "-c", "xz \"$1\"", "sh", "{}"], "a; rm b").validate(), Ok(()));
         assert_eq!(each(&["sh", "-c", "{}"], "a; b").validate(), Ok(()));
+    }
+
+    #[test]
+    fn no_two_lists_multiply_without_bound() {
+        let refusal = |change: &dyn Fn(&mut Submission)| {
+            let mut submission = each(&["true"], "a");
+            change(&mut submission);
+            submission.settle().and_then(|()| submission.validate()).unwrap_err().message
+        };
+        let outputs = |text: &str, count| vec![text.parse().unwrap(); count];
+        assert!(refusal(&|it| it.spec.output = outputs("a:/b", 10_001)).contains("10000 outputs"));
+        assert!(refusal(&|it| it.spec.output = outputs("a:/{}", 101)).contains("more than 100 of {}"));
+        assert!(refusal(&|it| it.spec.unset_env = vec![Text::new("A"); 1001]).contains("at most 1000"));
+        assert!(refusal(&|it| it.spec.command = vec![Text::new("sh"); 101]).contains("100 shells"));
+        assert!(refusal(&|it| it.directory = Some(Text::new("/".repeat(4096)))).contains("longer than a path"));
+        assert!(refusal(&|it| it.spec.user = Some("a".repeat(LARGEST_SPEC))).contains("4 MiB"));
     }
 
     #[test]

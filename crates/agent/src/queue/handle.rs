@@ -58,7 +58,16 @@ impl Handle {
         &self,
         work: impl FnOnce(&mut Queue) -> Result<T> + Send + 'static,
     ) -> Result<T, Problem> {
-        self.request(work, true).await
+        self.call_holding((), work).await
+    }
+
+    /// The same, and keeps `held` to the end of that turn, even if nobody waits for the answer any more.
+    pub async fn call_holding<T: Send + 'static>(
+        &self,
+        held: impl Send + 'static,
+        work: impl FnOnce(&mut Queue) -> Result<T> + Send + 'static,
+    ) -> Result<T, Problem> {
+        self.request(work, true, held).await
     }
 
     /// The same without a sync, for the agent's own chores, whose outcome nobody is told.
@@ -66,13 +75,14 @@ impl Handle {
         &self,
         work: impl FnOnce(&mut Queue) -> Result<T> + Send + 'static,
     ) -> Result<T, Problem> {
-        self.request(work, false).await
+        self.request(work, false, ()).await
     }
 
     async fn request<T: Send + 'static>(
         &self,
         work: impl FnOnce(&mut Queue) -> Result<T> + Send + 'static,
         syncs: bool,
+        held: impl Send + 'static,
     ) -> Result<T, Problem> {
         let (reply, replied) = oneshot::channel();
         let _ = self.requests.send((
@@ -82,7 +92,8 @@ impl Handle {
                     Err(Error::Refused(problem)) => (Err(problem), None),
                     Err(error) => (Err(error.problem()), Some(error)),
                 };
-                let answer = move |undone: Option<&Problem>| drop(reply.send(undone.cloned().map_or(result, Err)));
+                let answer =
+                    move |undone: Option<&Problem>| drop((reply.send(undone.cloned().map_or(result, Err)), held));
                 (Box::new(answer), spoilt)
             }),
             syncs,

@@ -168,15 +168,19 @@ impl Queue {
         self.store.begin()?;
         for (entry, cause) in failures {
             if let Some(cause) = cause {
-                // The fault is the host's, so the job keeps its place.
-                self.change(&Entry { state: State::Queued, started: None, ..entry }, EventKind::Requeued)?;
-                self.stall = Some((cause, now + RETRY_AFTER));
+                self.put_back(entry, cause, now)?;
             } else {
                 let why = "failed to start: its record in the agent's store is damaged; submit it again";
                 self.end(entry, Report::unmeasured(Outcome::FailedToStart, 125, why))?;
             }
         }
         self.store.commit()
+    }
+
+    /// The fault is the host's, so the job keeps its place.
+    fn put_back(&mut self, entry: Entry, cause: String, now: Instant) -> Result<()> {
+        self.stall = Some((cause, now + RETRY_AFTER));
+        self.change(&Entry { state: State::Queued, started: None, ..entry }, EventKind::Requeued)
     }
 
     pub(super) fn watch(&mut self, key: Key, running: Running) -> Result<()> {
@@ -199,15 +203,24 @@ impl Queue {
             let report = if running.stuck { None } else { running.watch.try_report() };
             running.stuck |= report.as_ref().is_some_and(|report| report.cleanup.state == CleanupState::Stuck);
             let gone = if running.stuck { running.watch.is_released() } else { report.is_some() };
-            if let Some((entry, report)) = self.store.entry(key.place)?.zip(report) {
-                self.ahead.count_end();
-                self.end(entry, report)?;
+            let (shortage, mut waits) = (running.watch.shortage().map(String::from), false);
+            match (self.store.entry(key.place)?.zip(report), shortage) {
+                (Some((entry, _)), Some(cause)) if entry.state == State::Running => {
+                    self.host.pool.forget(&key.to_string());
+                    self.put_back(entry, cause, Instant::now())?;
+                    waits = true;
+                }
+                (Some((entry, report)), _) => {
+                    self.ahead.count_end();
+                    self.end(entry, report)?;
+                }
+                (None, _) => {}
             }
             if gone && let Some(running) = self.running.remove(&key) {
                 let _ = epoll::delete(&self.epoll, &running.watch);
                 self.watched.remove(&fd);
                 self.scheduler.release(running.grant);
-                self.finished.push(key);
+                self.finished.extend((!waits).then_some(key));
             }
         }
         Ok(())

@@ -87,6 +87,7 @@ impl Queue {
         if let Some(path) = submission.spec.output.iter().find(is_shared).map(|output| Text::new(output.path())) {
             notices.push(format!("all jobs bring {path} back to one place: to keep each, write --output {path}:{{}}/"));
         }
+        notices.extend(jobcell::doctor::write_limit_notice(&submission.spec).map(String::from));
         if self.draining {
             notices.push("the agent is drained: nothing starts until `jobcell drain --off`".into());
         }
@@ -117,7 +118,8 @@ impl Queue {
         let after = self.pin(caller, &submission.after)?;
         submission.after.clone_from(&after);
         let texts = items.iter().chain(environment.keys()).chain(environment.values()).chain(&submission.spec.command);
-        if !self.has_room(texts.map(|text| text.as_bytes().len() as u64 + 4).sum())? {
+        let bytes = texts.map(|text| text.as_bytes().len() as u64 + 4).sum();
+        if !self.has_room(bytes)? || (caller.identity.is_some() && !self.store.has_room_for_member(bytes)) {
             let fix = "free some of it, for instance with `jobcell gc --older-than 7d`";
             return Err(Code::DiskFull.because(format_args!("{DISK_FULL}, so it takes no new jobs: {fix}")).into());
         }

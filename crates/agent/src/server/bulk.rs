@@ -2,9 +2,9 @@
 
 use std::fmt;
 
-use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserialize, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
-use crate::api::{Code, Problem};
+use crate::api::{Code, Problem, Submission};
 
 /// More than the arguments and variables that the kernel passes to a program.
 const MOST_VALUES: u64 = 300_000;
@@ -12,7 +12,7 @@ const MOST_VALUES: u64 = 300_000;
 /// Fifty for each job of the largest cluster.
 const MOST_IN_ADS: u64 = 5_000_000;
 
-/// The number of values in a JSON value. At the `TOP`, the lines of `each` are left out. In `ADS` a string is an
+/// The number of values in a JSON value. At the `TOP`, the lines of `each` are counted apart. In `ADS` a string is an
 /// expression, which has a value for each operator.
 struct Values<const TOP: bool, const ADS: bool>(u64);
 
@@ -67,7 +67,12 @@ impl<'de, const TOP: bool, const ADS: bool> Visitor<'de> for Values<TOP, ADS> {
     fn visit_map<A: MapAccess<'de>>(mut self, mut fields: A) -> Result<Self, A::Error> {
         while let Some(name) = fields.next_key::<String>()? {
             self.0 += if TOP && name == "each" {
-                fields.next_value::<IgnoredAny>().map(|_| 1)?
+                let Values::<false, false>(lines) = fields.next_value()?;
+                if lines - 1 > Submission::MOST_LINES as u64 {
+                    let most = Submission::MOST_LINES;
+                    return Err(A::Error::custom(format_args!("`each` has more than {most} lines: split it")));
+                }
+                1
             } else {
                 fields.next_value::<Values<false, ADS>>()?.0
             };

@@ -63,8 +63,8 @@ impl Context {
         &self,
         work: impl FnOnce(&mut Queue, &Caller) -> store::Result<T> + Send + 'static,
     ) -> Reply<T> {
-        let caller = self.caller.clone();
-        self.queue.call(move |queue| work(queue, &caller)).await
+        let (caller, place) = (self.caller.clone(), self.share.call().await);
+        self.queue.call_holding(place, move |queue| work(queue, &caller)).await
     }
 
     /// Speaks to a job's keeper, on a thread that may block. `None` if the job has ended.
@@ -76,10 +76,9 @@ impl Context {
     where
         W: FnOnce(&Control) -> Result<T, jobcell::Error> + Send + 'static,
     {
-        let host = self.queue.host.clone();
-        let task = tokio::task::spawn_blocking(move || work(&host.pool.control(&key.to_string())?));
-        async {
-            match task.await.map_err(|error| Code::Unavailable.because(error))? {
+        let (host, share) = (self.queue.host.clone(), self.share.clone());
+        async move {
+            match share.thread(move || work(&host.pool.control(&key.to_string())?)).await? {
                 Ok(value) => Ok(Some(value)),
                 Err(jobcell::Error::Ended) => Ok(None),
                 Err(error) => Err(Code::Conflict.because(error)),
@@ -98,22 +97,25 @@ async fn drain(it: Context, (): (), Drain { off }: Drain) -> Reply<Status> {
 }
 
 async fn collect(it: Context, (): (), Collect { older_than, cache }: Collect) -> Reply<Removed> {
-    let scope = it.caller.scope();
+    if cache {
+        it.caller.require_owner()?;
+    }
+    let (scope, _turn) = (it.caller.scope(), it.share.removal().await);
     let count = match older_than {
         Some(age) => it.collector.remove(scope, Some(age.0)).await?,
         None => 0,
     };
     let mut left = it.collector.tidy(scope.uid).await?;
-    if cache || scope.uid.is_none() {
-        it.caller.require_owner()?;
+    if scope.uid.is_none() {
         left.extend(it.collector.call_steward(cache).await?);
     }
     Ok(Removed { count, left })
 }
 
 async fn submit(it: Context, (): (), mut submission: Submission) -> Reply<Submitted> {
-    submission.settle()?;
-    submission.validate()?;
+    let is_long = submission.each.is_some() || !submission.spec.member.is_empty() || submission.spec.has_scratch();
+    let check = move || submission.settle().and_then(|()| submission.validate()).map(|()| submission);
+    let submission = if is_long { it.share.thread(check).await? } else { check() }?;
     it.caller.check_weight(&submission)?;
     it.call(move |queue, caller| queue.submit(caller, submission)).await
 }
@@ -137,7 +139,7 @@ async fn remove(it: Context, id: Selector, Remove {}: Remove) -> Reply<Removed> 
         }
         Ok(scope)
     });
-    let scope = checked.await?;
+    let (scope, _turn) = (checked.await?, it.share.removal().await);
     let count = it.collector.remove(scope, None).await?;
     Ok(Removed { count, left: it.collector.sweep(scope.uid).await? })
 }

@@ -12,11 +12,13 @@ use hyper::body::Body;
 use jobcell::Size;
 use serde_json::Value;
 
-use super::{Context, bulk, document::Document};
+use super::{Context, bulk, document::Document, share::Share};
 use crate::api::{Code, Operation, Problem, Submission, Target};
 
 /// The size above which a body waits for its user's other large ones.
 const LARGE: u64 = 256 << 10;
+/// A body of this size is read so quickly that other callers can wait for it.
+const SMALL: usize = 16 << 10;
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
@@ -25,7 +27,7 @@ impl IntoResponse for Problem {
 }
 
 /// Reads a request. A body is JSON whatever its header says, and an empty one is `{}`.
-async fn read<O: Operation>(request: Request) -> Result<(O::Target, O, Parts), Problem> {
+async fn read<O: Operation>(share: &Share, request: Request) -> Result<(O::Target, O, Parts), Problem> {
     let invalid = |error: &dyn std::fmt::Display| Code::Invalid.because(error);
     let (mut parts, body) = request.into_parts();
     let path = RawPathParams::from_request_parts(&mut parts, &()).await.map_err(|error| invalid(&error))?;
@@ -52,8 +54,9 @@ async fn read<O: Operation>(request: Request) -> Result<(O::Target, O, Parts), P
             crate::api::condor::SubmitCluster::PATH => bulk::check_ads(body),
             _ => Ok(()),
         };
-        let parsed = tokio::task::spawn_blocking(move || weigh(&body).and_then(|()| parse(&body))).await;
-        parsed.map_err(|error| Code::Unavailable.because(error))?
+        share.thread(move || weigh(&body).and_then(|()| parse(&body))).await?
+    } else if body.len() > SMALL {
+        share.thread(move || parse(&body)).await?
     } else {
         parse(&body)
     };
@@ -105,15 +108,17 @@ impl Routes {
         let serve = move |Extension(context): Extension<Result<Context, Problem>>, request: Request| async move {
             let context = context?;
             let is_large = request.body().size_hint().upper().is_none_or(|size| size > LARGE);
-            let turn = if is_large { Some(context.large.clone().lock_owned().await) } else { None };
-            let (target, operation, parts) = read::<O>(request).await?;
+            let turn = if is_large { Some(context.share.large.clone().lock_owned().await) } else { None };
+            let (target, operation, parts) = read::<O>(&context.share, request).await?;
             let reply = handler(context, target, operation, parts);
             if O::METHOD == hyper::Method::GET || O::ENDS_WITH_CALLER {
                 drop(turn);
                 return reply.await;
             }
             // A change is seen through even if the caller goes away.
-            tokio::spawn(reply).await.map_err(|error| Code::Unavailable.because(error))?
+            tokio::spawn(async move { (reply.await, turn).0 })
+                .await
+                .map_err(|error| Code::Unavailable.because(error))?
         };
         let method = MethodFilter::try_from(O::METHOD).expect("a standard method");
         self.router = self.router.route(O::PATH, on(method, serve));

@@ -75,6 +75,21 @@ fn rows(filter: Filter) -> String {
     format!("jobs {chosen} (batch, last) >= (?1, ?2) AND (batch, last) <= (?3, ?4) AND (?6 IS NULL OR uid = ?6)")
 }
 
+/// The query for the rows of a scope, in order. One user's ended jobs are found through their submissions, since those
+/// of the others may be millions.
+fn in_order(scope: Scope, filter: Filter, backwards: bool) -> String {
+    let way = if backwards { "DESC" } else { "ASC" };
+    if scope.uid.is_none() || scope.from.0 == scope.to.0 || filter == Filter::Unfinished {
+        return format!("SELECT * FROM {} ORDER BY batch {way}, last {way}", rows(filter));
+    }
+    let chosen = if filter == Filter::Failed { "INDEXED BY failures WHERE failed AND" } else { "WHERE" };
+    format!(
+        "SELECT jobs.* FROM batches CROSS JOIN jobs {chosen} batches.uid = ?6 AND number BETWEEN ?1 AND ?3
+         AND batch = number AND last BETWEEN iif(number = ?1, ?2, 0) AND iif(number = ?3, ?4, 1 << 32)
+         ORDER BY number {way}, last {way}"
+    )
+}
+
 /// The number of jobs that rows have inside their scope.
 const SUM: &str = "sum(min(last, iif(batch = ?3, ?5, last)) - max(first, iif(batch = ?1, ?2, 0)) + 1)";
 
@@ -99,8 +114,7 @@ impl Store {
 
     /// The first or last entries of a scope, cut to it.
     pub fn entries(&self, scope: Scope, filter: Filter, backwards: bool, limit: u32) -> Result<Vec<Entry>> {
-        let order = if backwards { "batch DESC, last DESC" } else { "batch, last" };
-        let sql = format!("SELECT * FROM {} ORDER BY {order}", rows(filter));
+        let sql = in_order(scope, filter, backwards);
         let bounds = self.bounds(scope)?;
         let mut statement = self.db.prepare_cached(&sql)?;
         let found = statement.query_map(bounds, Entry::read)?.take(limit as usize).collect::<Result<Vec<_>, _>>()?;
@@ -218,5 +232,35 @@ impl Store {
             attempts.extend(report.flatten().map(|report| Attempt { attempt, report }));
         }
         Ok(attempts)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rusqlite::{Connection, StatementStatus};
+
+    use super::*;
+
+    #[test]
+    fn a_users_list_reads_no_row_of_the_others() {
+        let db = Connection::open_in_memory().unwrap();
+        db.execute_batch(include_str!("schema.sql")).unwrap();
+        db.execute_batch(
+            "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n LIMIT 5000)
+             INSERT INTO batches SELECT i, iif(i % 2000, 1, 2), NULL, NULL, 1, 2, 0, '', '' FROM n;
+             INSERT INTO jobs SELECT number, column1, column1, uid, 'ended', 0, 1, 0, 0, NULL, NULL, NULL, NULL, NULL, 1, 0
+             FROM batches, (VALUES (1), (2))",
+        )
+        .unwrap();
+        for (filter, backwards) in [Filter::All, Filter::Failed].into_iter().flat_map(|it| [(it, false), (it, true)]) {
+            let mut query = db.prepare(&in_order(Scope { uid: Some(2), ..Scope::ALL }, filter, backwards)).unwrap();
+            let rows = query.query_map((2000, 2, i64::MAX, u32::MAX, u32::MAX, 2), Entry::read).unwrap();
+            let mut found: Vec<_> = rows.map(|entry| entry.unwrap().slice.start()).collect();
+            if backwards {
+                found.reverse();
+            }
+            assert_eq!(found, [(2000, 2), (4000, 1), (4000, 2)]);
+            assert!(query.get_status(StatementStatus::VmStep) < 1000 && query.get_status(StatementStatus::Sort) == 0);
+        }
     }
 }

@@ -58,6 +58,11 @@ impl Store {
         Ok(self.space()?.free >= 2 * bytes + self.low_stock())
     }
 
+    /// Whether a member's submission of this size leaves room for the others.
+    pub fn has_room_for_member(&self, bytes: u64) -> bool {
+        jobcell::pool::has_room_for_guest(&self.file, bytes)
+    }
+
     /// Fills up the stock of free pages if it is low. False if the disk is too full for that.
     pub fn restock(&self) -> Result<bool> {
         let low = self.low_stock();

@@ -14,6 +14,7 @@ CREATE TABLE batches (
     identity_json TEXT NOT NULL,
     submission_json TEXT NOT NULL
 ) STRICT;
+CREATE INDEX owners ON batches (uid);
 CREATE UNIQUE INDEX names ON batches (uid, name) WHERE name IS NOT NULL;
 CREATE UNIQUE INDEX tokens ON batches (uid, token) WHERE token IS NOT NULL;
 

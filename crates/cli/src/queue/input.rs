@@ -11,14 +11,20 @@ use std::{
 use jobcell::{Size, Text};
 use jobcell_agent::api::{Code, Operation, Problem, Submission};
 
+/// A job or task file takes many times its size in memory while it is read.
+const LARGEST_FILE: Size = Size::mib(4);
+
 pub fn invalid(path: &Path, why: impl std::fmt::Display) -> Problem {
     let name = if path == "-" { "standard input".as_ref() } else { path };
     Code::Invalid.because(format_args!("{}: {why}", name.display()))
 }
 
 /// A file's bytes. If it begins with a byte order mark, they are its text as UTF-8.
-fn read(path: &Path) -> Result<Vec<u8>, Problem> {
-    let most = Size::from_bytes(Submission::MOST_BYTES as u64);
+fn read(path: &Path, most: Size) -> Result<Vec<u8>, Problem> {
+    let too_large = || invalid(path, format_args!("it is larger than {most}: split it"));
+    if path != "-" && path.metadata().is_ok_and(|file| file.len() > most.bytes()) {
+        return Err(too_large());
+    }
     let load = || {
         let source: Box<dyn Read> = if path == "-" { Box::new(io::stdin()) } else { Box::new(File::open(path)?) };
         let mut bytes = Vec::new();
@@ -26,7 +32,7 @@ fn read(path: &Path) -> Result<Vec<u8>, Problem> {
     };
     let bytes = load().map_err(|error| invalid(path, error))?;
     if bytes.len() as u64 > most.bytes() {
-        return Err(invalid(path, format_args!("it is larger than {most}: split it")));
+        return Err(too_large());
     }
     Ok(match encoding_rs::Encoding::for_bom(&bytes) {
         Some((encoding, _)) => encoding.decode(&bytes).0.into_owned().into_bytes(),
@@ -36,7 +42,7 @@ fn read(path: &Path) -> Result<Vec<u8>, Problem> {
 
 /// The lines of `--each`, without blank ones.
 pub fn lines(path: &Path, null: bool) -> Result<Vec<Text>, Problem> {
-    let bytes = read(path)?;
+    let bytes = read(path, Size::from_bytes(Submission::MOST_BYTES as u64))?;
     if !null && bytes.contains(&0) {
         return Err(invalid(path, "it holds NUL bytes: give --null if they end its lines, or save it as UTF-8"));
     }
@@ -55,6 +61,9 @@ pub fn lines(path: &Path, null: bool) -> Result<Vec<Text>, Problem> {
         line
     });
     let lines = lines.filter(|line| !is_blank(line));
+    if lines.clone().nth(Submission::MOST_LINES).is_some() {
+        return Err(invalid(path, format_args!("it has more than {} lines: split it", Submission::MOST_LINES)));
+    }
     if let Some(padded) = lines.clone().find(|line| !null && line.trim_ascii() != *line) {
         let padded = Text::show(&padded[..padded.len().min(200)]);
         jobcell_cli::say(format_args!("the line '{padded}' begins or ends with white space, which is kept"));
@@ -63,7 +72,7 @@ pub fn lines(path: &Path, null: bool) -> Result<Vec<Text>, Problem> {
 }
 
 pub fn text(path: &Path) -> Result<String, Problem> {
-    String::from_utf8(read(path)?).map_err(|_| invalid(path, "it is not UTF-8: save it as that"))
+    String::from_utf8(read(path, LARGEST_FILE)?).map_err(|_| invalid(path, "it is not UTF-8: save it as that"))
 }
 
 /// The job of `--file`. A JSON object begins with a brace, which no TOML file does.

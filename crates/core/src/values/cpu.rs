@@ -6,7 +6,7 @@ use super::{InvalidValue, invalid, stored_as_text};
 const MOST_CPUS: u16 = 8192;
 
 /// An amount of CPU, from 0.01 to 8192 whole ones, in steps of 0.001.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 #[serde(try_from = "f64", into = "f64")]
 #[cfg_attr(feature = "schema", derive(schemars::JsonSchema))]
 pub struct Cpus(u32);
@@ -52,6 +52,12 @@ impl FromStr for Cpus {
     }
 }
 
+impl<'de> serde::Deserialize<'de> for Cpus {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(super::Parse(std::marker::PhantomData, "a number of CPUs, such as 0.5"))
+    }
+}
+
 impl fmt::Display for Cpus {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f64::from(*self).fmt(f)
@@ -74,13 +80,18 @@ impl FromStr for CpuSet {
 
     fn from_str(text: &str) -> Result<Self, InvalidValue> {
         let number = |text: &str| text.trim().parse::<u16>().ok().filter(|cpu| *cpu < MOST_CPUS);
-        let mut cpus = BTreeSet::new();
+        let mut ranges = BTreeSet::new();
         for part in text.split(',') {
             let (first, last) = part.split_once('-').unwrap_or((part, part));
             match number(first).zip(number(last)) {
-                Some((first, last)) if first <= last => cpus.extend(first..=last),
+                Some((first, last)) if first <= last => _ = ranges.insert((first, last)),
                 _ => return Err(invalid(format!("a CPU set lists numbers below {MOST_CPUS}, such as 0-3,8"))),
             }
+        }
+        // Each CPU is added once, however the ranges overlap.
+        let mut cpus = BTreeSet::new();
+        for (first, last) in ranges {
+            cpus.extend(first.max(cpus.last().map_or(0, |highest| highest + 1))..=last);
         }
         Ok(Self(cpus))
     }

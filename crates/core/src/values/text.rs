@@ -35,6 +35,17 @@ impl Text {
         })
     }
 
+    /// A message that may quote its input, without the middle if it has more than 1,000 bytes. Its end has the fix.
+    pub fn brief(message: impl fmt::Display) -> String {
+        const HALF: usize = 498;
+        let message = message.to_string();
+        if message.len() <= 1000 {
+            return message;
+        }
+        let (head, tail) = (message.floor_char_boundary(HALF), message.ceil_char_boundary(message.len() - HALF));
+        format!("{}…{}", &message[..head], &message[tail..])
+    }
+
     pub(crate) fn stored(&self) -> impl fmt::Display {
         Self::store(self.0.as_bytes())
     }

@@ -1,16 +1,11 @@
-use std::{
-    collections::BTreeSet,
-    ffi::OsStr,
-    fmt::{Debug, Display},
-    os::unix::ffi::OsStrExt,
-    str::FromStr,
-    time::Duration,
-};
+use std::{collections::BTreeSet, ffi::OsStr, fmt::Debug, os::unix::ffi::OsStrExt, str::FromStr, time::Duration};
 
 use jobcell_core::{
-    Bandwidth, CpuSet, Cpus, Device, InvalidValue, Network, Port, Resource, Rlimit, Rootfs, Signal, Size, Span, Text,
-    Volume,
+    Bandwidth, CpuSet, Cpus, Device, Endpoint, InvalidValue, MemberName, Network, Port, Resource, Restart, Rlimit,
+    Rootfs, Signal, Size, Span, Text, Volume,
+    surroundings::{Checksum, Fetch, ImageName, ImageSource, Output},
 };
+use jobcell_tests::mutated;
 use proptest::{collection, prelude::*};
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -36,10 +31,10 @@ fn through_json<T: Serialize + DeserializeOwned>(value: &T) -> T {
 /// Whatever the text, it is a value that can be stored, or a message of one line.
 fn check_any<T>(text: &str)
 where
-    T: FromStr<Err = InvalidValue> + Serialize + DeserializeOwned + Display + PartialEq + Debug,
+    T: FromStr<Err = InvalidValue> + Serialize + DeserializeOwned + PartialEq + Debug,
 {
     match text.parse::<T>() {
-        Ok(value) => assert!(through_json(&value) == value && !value.to_string().is_empty(), "{text:?}"),
+        Ok(value) => assert_eq!(through_json(&value), value, "{text:?}"),
         Err(error) => assert!(!error.to_string().contains(char::is_control), "{text:?}"),
     }
 }
@@ -95,6 +90,7 @@ fn cpus_lie_in_a_range() {
 #[test]
 fn cpu_sets_are_normalized() {
     assert_eq!("8, 2-3,0-2,3\n".parse::<CpuSet>().unwrap().to_string(), "0-3,8");
+    assert_eq!(("0-8191,".repeat(100_000) + "5").parse::<CpuSet>().unwrap().to_string(), "0-8191");
     assert_refused::<CpuSet>("0-3,8", &["", ",", "3-1", "1-", "-1", "0-8192", "1-2-3", "all"]);
 }
 
@@ -131,6 +127,7 @@ fn a_bandwidths_path_may_hold_colons() {
 #[test]
 fn json_numbers_mean_what_they_would_if_typed() {
     assert_eq!(serde_json::from_str::<Span>("1.5").unwrap(), Span(Duration::from_millis(1500)));
+    assert_eq!(["1", "1.0", r#""1""#].map(|it| serde_json::from_str::<Cpus>(it).unwrap()), [Cpus::ONE; 3]);
     assert_eq!(serde_json::from_str::<CpuSet>("3").unwrap().to_string(), "3");
     assert!(serde_json::from_str::<Size>("512").unwrap_err().to_string().contains("needs a unit"));
     assert!(serde_json::from_str::<Span>("-1").is_err() && serde_json::from_str::<Text>(r#""a\u0000b""#).is_err());
@@ -194,6 +191,41 @@ proptest! {
         check_any::<Signal>(&text);
         check_any::<Rlimit>(&text);
         check_any::<Bandwidth>(&text);
+    }
+
+    #[test]
+    fn no_damage_to_a_good_value_upsets_its_parser(edits in collection::vec(any::<(usize, u8, u8)>(), 0..4)) {
+        let digest = format!("sha256:{}", "0a".repeat(32));
+        let each = |check: fn(&str), samples: &[&str]| {
+            samples.iter().for_each(|it| check(&String::from_utf8_lossy(&mutated(it.as_bytes(), &edits))));
+        };
+        each(check_any::<Size>, &["1.5GiB"]);
+        each(check_any::<Span>, &["1h30m", "2-12:00:00"]);
+        each(check_any::<Cpus>, &["0.25"]);
+        each(check_any::<CpuSet>, &["0-3,2-9,8"]);
+        each(check_any::<Signal>, &["SIGTERM"]);
+        each(check_any::<Rlimit>, &["stack=8M:unlimited", "cpu=1m"]);
+        each(check_any::<Bandwidth>, &["/dev/sda:10MB/s"]);
+        each(check_any::<Volume>, &["./a\\:b:/data:ro", "tmpfs:/tmp:64M"]);
+        each(check_any::<Rootfs>, &["./root:rw"]);
+        each(check_any::<Device>, &["/dev/a:/dev/b:r"]);
+        each(check_any::<Network>, &["bridge"]);
+        each(check_any::<Port>, &["web=127.0.0.1:80:8080/udp", "[::1]:80:80"]);
+        each(check_any::<Text>, &["a\0ffb"]);
+        each(check_any::<Endpoint>, &["8080/health?a=b", "http://localhost:80/"]);
+        each(check_any::<MemberName>, &["db-1"]);
+        each(check_any::<Restart>, &["on-failure:3"]);
+        each(check_any::<Checksum>, &[&digest]);
+        each(check_any::<Fetch>, &["https://a:b@[::1]:80/c.tgz?d#to=e%2C/,unpack=no,cache=no", "a#b#executable"]);
+        each(check_any::<Output>, &["a\\:b/*.txt:results/./", "a:b"]);
+        each(check_any::<ImageSource>, &["host:5000/a/b:1", &format!("a@{digest}"), "oci:./a\\:b:v1", "./a.tar"]);
+        each(|text| text.parse().into_iter().for_each(|it: ImageName| assert_eq!(it.to_string().parse(), Ok(it))), &["a:1"]);
+    }
+
+    #[test]
+    fn a_brief_message_keeps_both_ends(text in "\\PC{0,3}", count in 0..2000usize) {
+        let brief = Text::brief(format_args!("cause {} fix", text.repeat(count)));
+        prop_assert!(brief.len() <= 1000 && brief.starts_with("cause ") && brief.ends_with(" fix"));
     }
 
     #[test]

@@ -145,6 +145,10 @@ impl Stream<'_> {
             self.file = Some(self.at(self.number, |path| fs::open(path, flags, mode))?);
         }
         let file = self.file.as_ref().ok_or(Errno::BADF)?;
+        let size = self.written.iter().fold(bytes.len() as u64, |sum, part| sum.saturating_add(*part));
+        if self.log.is_guests && !crate::pool::has_room_for_guest(file, size) {
+            return Err(Errno::NOSPC);
+        }
         let len = io::write(file, &bytes[..(half - self.written[0]).min(bytes.len() as u64) as usize])?;
         self.written[0] += len as u64;
         Ok(len)

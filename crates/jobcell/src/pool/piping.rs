@@ -51,9 +51,10 @@ impl Piping {
 }
 
 impl Logs {
-    pub(crate) fn plan(&self) -> Result<[Log; 2], Error> {
+    pub(crate) fn plan(&self, order: &Order) -> Result<[Log; 2], Error> {
+        let is_guests = order.submitter.is_some_and(|user| user.uid != rustix::process::geteuid().as_raw());
         let log = |path: &PathBuf| {
-            Ok::<_, Error>(Log { path: c_path(path)?, cap: self.cap, numbered_from: self.numbered_from })
+            Ok::<_, Error>(Log { path: c_path(path)?, cap: self.cap, numbered_from: self.numbered_from, is_guests })
         };
         Ok([log(&self.stdout)?, log(&self.stderr)?])
     }

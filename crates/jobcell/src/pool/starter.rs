@@ -38,6 +38,17 @@ use crate::{
     steward::{Commission, Lodging, Summons},
 };
 
+const START_KEEPER: &str = "start the job's keeper";
+const START_STEWARD: &str = "start the job's steward";
+
+/// Whether the host lacks what any job needs. What only this job needs may never come, and must not hold up the others.
+fn is_shortage(error: &Error) -> bool {
+    let Error::Io { doing, source } = error else { return false };
+    let passing = [Errno::AGAIN, Errno::NOMEM, Errno::MFILE, Errno::NFILE, Errno::NOSPC, Errno::DQUOT];
+    [START_KEEPER, START_STEWARD].contains(&doing.as_str())
+        && Errno::from_io_error(source).is_some_and(|errno| passing.contains(&errno))
+}
+
 struct Starter {
     files: Files,
     host: Host,
@@ -173,6 +184,9 @@ impl Starter {
 
     fn start(&self, key: &str, launch: &Launch, client: &OwnedFd, sentry: &mut Sentry) {
         let Err(error) = self.fork_keeper(key, launch, client, sentry) else { return };
+        if is_shortage(&error) {
+            <Reply>::Refused(error.to_string()).send(client);
+        }
         let report = Report::unmeasured(Outcome::FailedToStart, OWN_FAILURE, error.to_string());
         if let (Ok(record), Ok(json)) = (self.files.record(key), serde_json::to_vec(&report)) {
             let _ = record.publish(&json);
@@ -189,7 +203,7 @@ impl Starter {
         if launch.spec.needs_steward() {
             return self.fork_steward(key, &order, &launch.logs, client);
         }
-        (plan.record, plan.logs) = (Some(self.files.record(key)?), Some(launch.logs.plan()?));
+        (plan.record, plan.logs) = (Some(self.files.record(key)?), Some(launch.logs.plan(&order)?));
         plan.sentry = sentry.pid();
         let fork = || -> io::Result<_> {
             let piping = Piping::new(&order)?;
@@ -204,14 +218,12 @@ impl Starter {
             // SAFETY: all signals are blocked, and the keeper's module keeps the rules.
             Ok(unsafe { jobcell_sys::fork(plan.namespaces, || keeper::keep(&plan, handles))? })
         };
-        fork()
-            .map(|keeper| sentry.watch(keeper, key, &plan.blueprint.name))
-            .map_err(Error::io("start the job's keeper"))
+        fork().map(|keeper| sentry.watch(keeper, key, &plan.blueprint.name)).map_err(Error::io(START_KEEPER))
     }
 
     #[expect(unsafe_code)]
     fn fork_steward(&self, key: &str, order: &Order, logs: &Logs, client: &OwnedFd) -> Result<(), Error> {
-        let failed = || Error::io("start the job's steward");
+        let failed = || Error::io(START_STEWARD);
         let mut commission = Commission::new(order, Some(&self.files.record(key)?), &[client.as_fd()], [None; 3]);
         let listener = self.files.listen(key).map_err(failed())?;
         let places = self.home.site.places.clone();

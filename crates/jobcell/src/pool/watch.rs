@@ -15,11 +15,12 @@ pub struct Watch {
     socket: OwnedFd,
     key: Box<str>,
     files: Arc<Files>,
+    shortage: Option<Box<str>>,
 }
 
 impl Watch {
     pub(super) fn new(socket: OwnedFd, key: &str, files: &Arc<Files>) -> Self {
-        Self { socket, key: key.into(), files: Arc::clone(files) }
+        Self { socket, key: key.into(), files: Arc::clone(files), shortage: None }
     }
 
     /// The report, if the job has ended. It is `lost` if the keeper has died without one.
@@ -27,12 +28,19 @@ impl Watch {
         loop {
             match Reply::receive(&self.socket, RecvFlags::DONTWAIT) {
                 Ok(Reply::Ended(report)) => return Some(report),
+                Ok(Reply::Refused(cause)) => self.shortage = Some(cause.into()),
                 Ok(_) => {}
                 Err(Errno::AGAIN) => return None,
                 // If the file cannot be read right now, the descriptor stays readable and we are asked again.
                 Err(_) => return Some(self.files.report(&self.key).ok()?.unwrap_or_else(|| lost(None))),
             }
         }
+    }
+
+    /// After a report: what the host lacked, if nothing of the job began for a reason that may pass. Once the job is
+    /// forgotten, it can be started again under its key.
+    pub fn shortage(&self) -> Option<&str> {
+        self.shortage.as_deref()
     }
 
     /// Whether the keeper is gone, and so all of the job. After a report that says `stuck`, the descriptor becomes

@@ -35,11 +35,14 @@ impl Image {
             let (path, flags) = (format!("etc/{name}"), OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC);
             match openat2(tree::open_directory(layer)?, path, flags, Mode::empty(), ResolveFlags::IN_ROOT) {
                 Err(Errno::NOENT) if !is_opaque(&layer.join("etc")) => continue,
-                Ok(file) => drop(File::from(file).take(LARGEST_TABLE).read_to_end(&mut text)),
+                Ok(file) => drop(File::from(file).take(LARGEST_TABLE + 1).read_to_end(&mut text)),
                 // A whiteout, of the file or of `/etc`.
                 Err(_) => {}
             }
             break;
+        }
+        if text.len() as u64 > LARGEST_TABLE {
+            return refuse(format!("the image's /etc/{name} is larger than 16 MiB: build it with a shorter one"));
         }
         Ok(String::from_utf8_lossy(&text).into_owned())
     }
@@ -48,7 +51,7 @@ impl Image {
     pub fn account(&self, user: &str) -> io::Result<Account> {
         fn entry<'a>(table: &'a str, key: &str) -> Option<Vec<&'a str>> {
             let column = if key.parse::<u32>().is_ok() { 2 } else { 0 };
-            table.lines().map(|line| line.split(':').collect::<Vec<_>>()).find(|row| row.get(column) == Some(&key))
+            table.lines().map(|line| line.splitn(7, ':').collect::<Vec<_>>()).find(|row| row.get(column) == Some(&key))
         }
         let number = |row: &Option<Vec<&str>>, column: usize| row.as_ref()?.get(column)?.parse::<u32>().ok();
         let unknown = |kind: &str, name: &str| {

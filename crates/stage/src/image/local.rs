@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     fs::File,
-    io::{self, BufReader, Read, Seek},
+    io::{self, BufReader, Read, Seek, SeekFrom},
     os::unix::fs::FileExt,
     path::{Component, Path, PathBuf},
     sync::Arc,
@@ -23,7 +23,8 @@ use crate::{
     stream::{Ahead, Stream, decompressor},
 };
 
-const MOST_MEMBERS: usize = 100_000;
+/// The headers of a tar file together, which is enough for 20,000 files with pax headers.
+const MOST_HEADER_BYTES: u64 = 32 << 20;
 /// The annotations that name an image in a layout.
 const NAMES: [&str; 2] = ["org.opencontainers.image.ref.name", "io.containerd.image.name"];
 
@@ -70,19 +71,42 @@ fn tidy(path: &Path) -> PathBuf {
     })
 }
 
+/// Ends when so much has been read. What is skipped does not count.
+struct Headers<'a>(io::Take<&'a File>);
+
+impl Read for Headers<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if self.0.limit() == 0 { Err(io::ErrorKind::FileTooLarge.into()) } else { self.0.read(buffer) }
+    }
+}
+
+impl Seek for Headers<'_> {
+    fn seek(&mut self, to: SeekFrom) -> io::Result<u64> {
+        self.0.get_mut().seek(to)
+    }
+}
+
 fn index(mut file: File) -> io::Result<HashMap<PathBuf, Member>> {
     file.rewind()?;
     let file = Arc::new(file);
     let (mut members, mut links) = (HashMap::new(), Vec::new());
-    for entry in tar::Archive::new(&*file).entries_with_seek()?.take(MOST_MEMBERS) {
-        let entry = entry.or_else(|_| refuse("it is neither a whole tar file nor a directory"))?;
+    for entry in tar::Archive::new(Headers((&*file).take(MOST_HEADER_BYTES))).entries_with_seek()? {
+        let entry = entry.or_else(|error| match error.kind() {
+            io::ErrorKind::FileTooLarge => {
+                refuse("its list of files is larger than 32 MiB: for a plain tree use --rootfs")
+            }
+            _ => refuse("it is neither a whole tar file nor a directory"),
+        })?;
         let (path, position) = (tidy(&entry.path()?), entry.raw_file_position());
         match entry.link_name()? {
             Some(target) if entry.header().entry_type().is_symlink() => {
                 links.push((tidy(&path.with_file_name(&*target)), path));
             }
             Some(target) => links.push((tidy(&target), path)),
-            None => drop(members.insert(path, Member { file: file.clone(), position, end: position + entry.size() })),
+            None => drop(
+                members
+                    .insert(path, Member { file: file.clone(), position, end: position.saturating_add(entry.size()) }),
+            ),
         }
     }
     for (target, path) in links {

@@ -82,14 +82,19 @@ fn ask(helper: &str, registry: &str) -> io::Result<Option<Login>> {
     let server = if registry == ImageName::DEFAULT_REGISTRY { DEFAULT_SERVER } else { registry };
     let _ = child.stdin.take().map(|mut input| input.write_all(server.as_bytes()));
     // A helper that has no login for the server fails, and says so in plain words.
-    serde_json::from_slice::<Stored>(&child.wait_with_output()?.stdout).map_or(Ok(None), |stored| stored.login())
+    let stored = child.stdout.take().and_then(|answer| manifest::read::<Stored>(answer, None).ok());
+    child.wait()?;
+    stored.map_or(Ok(None), |stored| stored.login())
 }
 
 pub(super) fn find(file: &Path, registry: &str) -> io::Result<Option<Login>> {
     let find = || {
-        let Some(file) = if_there(File::open(file))? else { return Ok(None) };
+        // Docker takes an empty file for none.
+        let is_empty = |file: &File| file.metadata().is_ok_and(|file| file.is_file() && file.len() == 0);
+        let Some(file) = if_there(File::open(file))?.filter(|file| !is_empty(file)) else { return Ok(None) };
         // The parser's own message could quote a password.
-        let logins: Logins = manifest::read(file, None).or_else(|_| refuse("it is not Docker's JSON"))?;
+        let logins: Logins =
+            manifest::read(file, None).or_else(|_| refuse("it is not Docker's JSON, or is larger than 4 MiB"))?;
         let helper = logins.cred_helpers.iter().find(|(key, _)| is_for(key, registry)).map(|(_, helper)| helper);
         let stored = logins.auths.iter().find(|(key, _)| is_for(key, registry)).map(|(_, stored)| stored);
         match (helper, stored.map(Stored::login).transpose()?) {

@@ -11,10 +11,12 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use crate::{
     Context,
     error::refuse,
-    stream::{Checked, Stream},
+    stream::{Checked, Stream, drain},
 };
 
-const LARGEST_DOCUMENT: u64 = 16 << 20;
+const LARGEST_DOCUMENT: u64 = 4 << 20;
+/// An empty one takes sixty times its length in memory.
+const MOST_OBJECTS: usize = 100_000;
 const DEEPEST_INDEX: usize = 8;
 /// What overlayfs can stack.
 const MOST_LAYERS: usize = 500;
@@ -116,14 +118,12 @@ impl Config {
 
 /// Reads a JSON document of bounded size.
 pub(super) fn read<T: DeserializeOwned>(reader: impl Read, checksum: Option<&Checksum>) -> io::Result<T> {
-    let (mut reader, mut text) = (reader.take(LARGEST_DOCUMENT), Vec::new());
-    match checksum {
-        Some(checksum) => Checked::new(&mut reader, checksum).read_to_end(&mut text)?,
-        None => reader.read_to_end(&mut text)?,
-    };
-    if reader.limit() == 0 {
-        return refuse("it is larger than 16 MiB");
+    let mut text = Vec::new();
+    reader.take(LARGEST_DOCUMENT + 1).read_to_end(&mut text)?;
+    if text.len() as u64 > LARGEST_DOCUMENT || text.iter().filter(|byte| **byte == b'{').count() > MOST_OBJECTS {
+        return refuse(format!("it has more than 4 MiB or {MOST_OBJECTS} objects"));
     }
+    checksum.into_iter().try_for_each(|checksum| drain(&mut Checked::new(&text[..], checksum)))?;
     serde_json::from_slice(text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text)).or_else(|why| refuse(why.to_string()))
 }
 

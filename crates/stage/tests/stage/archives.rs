@@ -3,6 +3,7 @@
 use std::{fs, io::ErrorKind};
 
 use jobcell_core::Size;
+use jobcell_tests::mutated;
 use proptest::{
     prelude::*,
     test_runner::{Config, RngSeed},
@@ -189,4 +190,46 @@ fn a_path_is_read_with_the_rights_of_the_job() {
     bench.refused("d", "Permission denied");
     assert_eq!(bench.content("open"), "open");
     assert_eq!(bench.sh("stat -c %u:%g got/open"), "65534:65534");
+}
+
+#[test]
+fn what_would_fill_the_memory_is_refused() {
+    let bench = Bench::new();
+    // The dictionary's size is in the block's header, under a checksum.
+    bench.sh(r#"echo a >a; tar -cf a.tar a; xz -T1 -9k a.tar; python3 -c "
+import zlib
+xz = bytearray(open('a.tar.xz', 'rb').read())
+end = 12 + 4 * xz[12]
+xz[xz.index(b'\x21\x01', 14) + 2] = 38
+xz[end:end + 4] = zlib.crc32(xz[12:end]).to_bytes(4, 'little')
+open('wide.tar.xz', 'wb').write(xz)""#);
+    assert_eq!(bench.content("a.tar.xz"), "a");
+    bench.refused("wide.tar.xz", "memory limit");
+
+    let mut builder = tar::Builder::new(Vec::new());
+    builder.append_pax_extensions([("SCHILY.xattr.user.a", &vec![0; 15 << 20][..])]).unwrap();
+    let end = builder.get_ref().len();
+    let directory = [&builder.get_ref()[..end], &archive(&[(EntryType::Directory, "d", "")])[..512]].concat();
+    fs::write(bench.path("one"), directory).unwrap();
+    bench.sh("zstd -q1 one; for n in {1..9}; do cat one.zst; done >many.tzst");
+    bench.refused("many.tzst", "larger than 128 MiB");
+}
+
+#[test]
+fn a_damaged_archive_is_unpacked_or_refused_in_one_line() {
+    let mut bench = Bench::new();
+    bench.settings.unpack_size = Size::mib(8);
+    bench.sh("mkdir d; truncate -s 1M d/holes; echo a >>d/holes; ln -s holes d/link; echo b >d/b
+         tar -b1 --format=posix -Scf pax.tar d; tar -b1 --format=gnu -Scf gnu.tar d; zip -qry a.zip d -x d/holes");
+    let config = Config { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    proptest!(config, |(edits in prop::collection::vec(any::<(usize, u8, u8)>(), 1..4), in_place: bool)| {
+        // A byte that is added or taken out breaks the next header's checksum, and little is read after that.
+        let edits: Vec<_> = edits.into_iter().map(|(at, kind, byte)| (at, if in_place { 1 } else { kind }, byte)).collect();
+        for name in ["pax.tar", "gnu.tar", "a.zip"] {
+            fs::write(bench.path(format!("bad-{name}")), mutated(&fs::read(bench.path(name))?, &edits))?;
+            if let Err(why) = bench.fetch(&[&format!("bad-{name}")], "got") {
+                prop_assert!(!why.to_string().contains(char::is_control), "{why}");
+            }
+        }
+    });
 }

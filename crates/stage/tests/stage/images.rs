@@ -139,6 +139,11 @@ fn the_login_file_opens_a_registry() {
     let name = format!("{}/app", registry.host);
     bench.settings.logins = Some(bench.path("config.json"));
     refused(&bench, &name, "run docker login");
+    bench.sh("touch config.json");
+    refused(&bench, &name, "run docker login");
+    bench.sh("truncate -s 1T config.json");
+    refused(&bench, &name, "larger than 4 MiB");
+    bench.sh("rm config.json");
     bench.sh(&format!(
         "skopeo login --tls-verify=false --authfile config.json -u me -p secret {}
          {SKOPEO} --authfile config.json oci:oci:v1 docker://{name}",
@@ -241,4 +246,18 @@ fn a_layer_that_a_power_cut_may_have_torn_is_unpacked_again() {
     bench.sh("touch -d '-2 min' store/layers/*/boot");
     pull(&bench, "./oci").unwrap();
     assert_eq!(bench.sh("find store/layers -maxdepth 2 -name boot"), "");
+}
+
+#[test]
+fn an_images_documents_have_limits() {
+    let bench = bench();
+    bench.sh(r#"mkdir large many; truncate -s 1T large/index.json
+        (printf '{"manifests":['; yes '{},' | head -n 100000; echo '{}]}') >many/index.json
+        truncate -s 17M 1/etc/passwd; tar -cf 1.tar -C 1 .; head -c 512 3.tar >names.tar
+        for n in {1..17}; do cat names.tar names.tar >twice; mv twice names.tar; done"#);
+    refused(&bench, "./large", "more than 4 MiB");
+    refused(&bench, "./many", "100000 objects");
+    refused(&bench, "./names.tar", "list of files is larger");
+    bench.sh(&format!("{LAYOUT} crowd null 1.tar"));
+    assert!(pull(&bench, "./crowd").unwrap().account("app").unwrap_err().to_string().contains("larger than 16 MiB"));
 }

@@ -18,7 +18,7 @@ pub const TESTS: &[Test] = tests![
     deleting_holds_up_no_request,
 ];
 
-fn on_small_disk(size: &str, test: fn()) {
+pub fn on_small_disk(size: &str, test: fn()) {
     sh(format!("mkdir home && mount -t tmpfs -o size={size},mode=755 small home")).run().status(0);
     test();
     wait_until("the disk to be free", || sh("umount home").run().code() == 0);

@@ -7,7 +7,9 @@ mod crashes;
 mod damage;
 mod disk;
 mod events;
+mod limits;
 mod logs;
+mod neighbours;
 mod python;
 mod scheduling;
 mod start;
@@ -26,6 +28,8 @@ fn main() -> std::process::ExitCode {
         logs::TESTS,
         events::TESTS,
         users::TESTS,
+        neighbours::TESTS,
+        limits::TESTS,
         api::TESTS,
         python::TESTS,
     ])

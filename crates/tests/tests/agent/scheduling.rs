@@ -1,7 +1,7 @@
 //! Which jobs run at once, and why the others wait.
 
 use jobcell_core::{CleanupState, OomLimit, Outcome};
-use jobcell_tests::{MIB, MuteFileSystem, Need, Test, read, tests, wait_until};
+use jobcell_tests::{MIB, MuteFileSystem, Need, Process, Signal, Test, read, sh, tests, wait_until};
 
 use crate::common::*;
 
@@ -15,6 +15,8 @@ pub const TESTS: &[Test] = tests![
     a_drained_agent_starts_nothing,
     running_jobs_leave_descriptors_for_requests,
     a_stuck_job_holds_only_its_own_resources: Fuse,
+    jobs_wait_while_the_starter_cannot_fork: Native,
+    submit_says_of_a_write_limit_what_run_says: Controller("io"),
 ];
 
 #[track_caller]
@@ -126,4 +128,25 @@ fn a_stuck_job_holds_only_its_own_resources() {
     assert_waits(3, "with 1 free");
     drop(mute);
     ok("wait 3");
+}
+
+fn jobs_wait_while_the_starter_cannot_fork() {
+    let _agent = Agent::start("--cpus 1");
+    let starter = Process::named("jobcell-starter")[0];
+    let calls = "clone,clone3";
+    let strace =
+        sh(format!("exec strace -o trace -e {calls} -e inject={calls}:error=EAGAIN -p {}", starter.pid)).start();
+    wait_until("strace", || starter.status("TracerPid") != "0");
+    ok("submit --scratch sh -c 'echo >>~/ran'");
+    ok("submit --array 1-3 sh -c 'echo >>ran'");
+    wait_until("a second try", || ok("events").matches("requeued").count() > 1);
+    assert_eq!(ps("--failed", "id"), "");
+    strace.end_with(Signal::TERM);
+    ok("wait --all");
+    assert_eq!(read("ran"), "\n".repeat(4));
+}
+
+fn submit_says_of_a_write_limit_what_run_says() {
+    let _agent = Agent::start("");
+    assert_eq!(jobcell("submit --wait --write-bps 1M true").stderr, jobcell("run --write-bps 1M true").stderr);
 }

@@ -13,13 +13,18 @@ pub const TESTS: &[Test] = tests![
     a_client_gives_its_environment_to_no_other_user,
 ];
 
-const ANN: u32 = 4001;
-const BOB: u32 = 4002;
-const SHARED: &str = "--group 4000 --cpus 4";
+pub const ANN: u32 = 4001;
+pub const BOB: u32 = 4002;
+pub const SHARED: &str = "--group 4000 --cpus 4";
 
-/// Runs `jobcell ARGUMENTS` as a member of the agent's group.
-fn member(uid: u32, arguments: impl std::fmt::Display) -> Ended {
-    cli(format_args!("setpriv --reuid {uid} --regid {uid} --groups 4000,4100 jobcell {arguments}")).run()
+/// Runs a command as a member of the agent's group.
+pub fn as_member(uid: u32, command: impl std::fmt::Display) -> Ended {
+    cli(format_args!("setpriv --reuid {uid} --regid {uid} --groups 4000,4100 {command}")).run()
+}
+
+/// Runs `jobcell ARGUMENTS` as one.
+pub fn member(uid: u32, arguments: impl std::fmt::Display) -> Ended {
+    as_member(uid, format_args!("jobcell {arguments}"))
 }
 
 fn a_job_runs_as_its_submitter() {

@@ -221,6 +221,10 @@ fn mistakes_are_named() {
     joined("fake true").as_user().run().refused("only root");
     write("networks/broken.conf", "{\"name\": \"other\",");
     joined("other true").run().refused("broken.conf");
+    ok("truncate -s 1T networks/broken.conf");
+    joined("other true").run().refused("larger than 1 MiB");
+    configure("long", vec![json!({"type": "first"}); 65].into());
+    joined("long true").run().refused("more than 64 plugins");
     write(
         "networks/broken.conf",
         "\u{feff}{\"cniVersion\": \"0.4.0\",\r\n\"name\": \"other\", \"type\": \"first\"}\r\n",

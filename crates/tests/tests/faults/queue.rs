@@ -18,7 +18,9 @@ pub const TESTS: &[Test] = tests![from_submit_to_removal: Native, during_a_recov
 fn start(sabotage: &Sabotage) -> Running {
     write("agent.log", "");
     let running = cli(format!("exec {} jobcell agent --cpus 2 >>agent.log 2>&1", sabotage.words())).start();
-    wait_until("the agent", || read("agent.log").contains("serving") || sabotage.has_ended());
+    wait_until(&format!("the agent under {}", sabotage.words()), || {
+        read("agent.log").contains("serving") || sabotage.has_ended()
+    });
     running
 }
 

@@ -1,6 +1,10 @@
 //! The CNI configuration of a network.
 
-use std::{env, fs, io, path::PathBuf};
+use std::{
+    env, fs,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
 
 use jobcell::{Port, Text};
 use serde_json::{Value, json};
@@ -8,6 +12,8 @@ use serde_json::{Value, json};
 use super::Plugin;
 
 const DIRECTORY: &str = "/etc/cni/net.d";
+const LARGEST_FILE: u64 = 1 << 20;
+const MOST_PLUGINS: usize = 64;
 
 pub struct Configuration {
     pub name: String,
@@ -17,6 +23,15 @@ pub struct Configuration {
 
 fn refuse<T>(why: String) -> io::Result<T> {
     Err(io::Error::other(why))
+}
+
+fn read(file: &Path) -> io::Result<Value> {
+    let mut text = Vec::new();
+    fs::File::open(file)?.take(LARGEST_FILE + 1).read_to_end(&mut text)?;
+    if text.len() as u64 > LARGEST_FILE {
+        return refuse("it is larger than 1 MiB".into());
+    }
+    Ok(serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&text))?)
 }
 
 impl Configuration {
@@ -30,8 +45,7 @@ impl Configuration {
         files.sort();
         let (mut names, mut damage) = (vec!["host".to_owned(), "none".to_owned()], None);
         for file in files {
-            let parse = |text: String| Ok(serde_json::from_str::<Value>(text.trim_start_matches('\u{feff}'))?);
-            match fs::read_to_string(&file).and_then(parse) {
+            match read(&file) {
                 Ok(json) if json["name"] == name => return Ok(Self { name: name.into(), json }),
                 Ok(json) => names.extend(json["name"].as_str().map(|name| Text::new(name).to_string())),
                 Err(error) => _ = damage.get_or_insert(format!("mend {} ({error})", Text::new(file))),
@@ -60,6 +74,9 @@ impl Configuration {
         let mut inputs = json["plugins"].as_array().cloned().unwrap_or_else(|| vec![json.clone()]);
         if inputs.is_empty() || !inputs.iter().all(|input| input["type"].is_string()) {
             return refuse(format!("the network {name} lacks a plugin: give each entry of its \"plugins\" a \"type\""));
+        }
+        if inputs.len() > MOST_PLUGINS {
+            return refuse(format!("the network {name} has more than {MOST_PLUGINS} plugins: remove some"));
         }
         let maps_ports = |input: &Value| input["capabilities"]["portMappings"] == true;
         if !mappings.is_empty() && !inputs.iter().any(maps_ports) {

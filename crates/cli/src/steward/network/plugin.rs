@@ -95,6 +95,7 @@ impl Call {
         let say = |what: &str| format!("the plugin {kind} {}", Text::new(format!("{what:.400}")));
         match report.outcome {
             _ if report.success() && (json.is_some() || answer.is_empty()) => Ok(json),
+            _ if answer.len() as u64 >= LONGEST_ANSWER => Err(Fault::Broken(say("has printed more than 1 MiB"))),
             _ if report.success() => Err(Fault::Broken(say("has printed something else than a result"))),
             Outcome::TimedOut => {
                 Err(Fault::Hung(say(&format!("has not answered in {patience}: see JOBCELL_CNI_TIMEOUT"))))

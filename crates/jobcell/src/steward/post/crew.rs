@@ -58,7 +58,7 @@ impl Post {
         let whole = self.order(spec)?;
         let (site, blueprint) = frame::survey(&whole, self.commission.lodging.as_ref())?;
         let pool = self.commission.lodging.as_ref();
-        let logs = pool.map(|pool| pool.logs.plan()).transpose()?;
+        let logs = pool.map(|pool| pool.logs.plan(&whole)).transpose()?;
         let piping = pool.map(|_| Piping::new(&whole)).transpose().map_err(Error::io("set up the job's streams"))?;
         let pipes = piping.as_ref().map(Piping::output).transpose().map_err(Error::io("set up the job's streams"))?;
         let mut members = spec.members();
