@@ -1,6 +1,6 @@
 //! The agent, with its starter and its keepers.
 
-use std::fs;
+use std::{fs, os::unix::net::UnixStream};
 
 use jobcell_core::{Outcome, Report};
 use jobcell_tests::{Process, Running, Signal, Test, read, tests, wait_for_file, wait_until, wait_until_clean, write};
@@ -18,9 +18,11 @@ pub const TESTS: &[Test] = tests![from_submit_to_removal: Native, during_a_recov
 fn start(sabotage: &Sabotage) -> Running {
     write("agent.log", "");
     let running = cli(format!("exec {} jobcell agent --cpus 2 >>agent.log 2>&1", sabotage.words())).start();
-    wait_until(&format!("the agent under {}", sabotage.words()), || {
-        read("agent.log").contains("serving") || sabotage.has_ended()
-    });
+    // The call that fails may be the one that says so.
+    let is_mute = || sabotage.spoilt().is_some_and(|call| call.contains("agent.log"));
+    let serves =
+        || read("agent.log").contains("serving") || is_mute() && UnixStream::connect("home/agent.sock").is_ok();
+    wait_until(&format!("the agent under {}", sabotage.words()), || serves() || sabotage.has_ended());
     running
 }
 
