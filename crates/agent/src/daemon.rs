@@ -218,10 +218,11 @@ pub fn run(home: Home, mut options: Options, starter: &Path) -> Result<(), Probl
         let collector = Collector::new(queue.clone());
         let listener = tokio::net::UnixListener::from_std(listener).map_err(failed)?;
         tokio::spawn(crate::server::serve(listener, queue.clone(), collector.clone(), group));
-        if let Ok(status) = queue.call(|queue| Ok(queue.status())).await {
-            let (capacity, socket) = (status.capacity, socket.display());
-            log(format_args!("serving {capacity} on {socket}; {} running, {} queued", status.running, status.queued));
-        }
+        let load = match queue.call(|queue| Ok(queue.status())).await {
+            Ok(status) => format!("{} running, {} queued", status.running, status.queued),
+            Err(problem) => problem.message,
+        };
+        log(format_args!("serving {} on {}; {load}", crate::queue::resources(capacity), socket.display()));
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
         tokio::spawn(crate::condor::run(queue.clone()));
         tokio::spawn(collector.run(options.retention.map(|retention| retention.0)));

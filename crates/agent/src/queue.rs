@@ -40,6 +40,7 @@ use ahead::Ahead;
 pub use change::{Action, Applied};
 pub use condor::Intake;
 pub use handle::Handle;
+pub use list::resources;
 pub use remove::Garbage;
 
 use crate::{
