@@ -52,6 +52,9 @@ struct Listed {
     id: String,
     stop: bool,
     status: String,
+    /// It also counts the allocations that have been collected.
+    #[serde(default)]
+    job_summary: Value,
 }
 
 fn job_name(name: &Name) -> String {
@@ -131,8 +134,8 @@ impl Nomad {
             Some(batch) => batch,
             None => {
                 let ((array, submitted), name) = (self.array(&name)?, name.clone());
-                let (is_stopped, is_dead, shares, obstacle) = Default::default();
-                Batch { name, array, submitted, is_stopped, is_dead, shares, obstacle }
+                let (is_stopped, is_dead, is_pruned, shares, obstacle) = Default::default();
+                Batch { name, array, submitted, is_stopped, is_dead, is_pruned, shares, obstacle }
             }
         };
         let (was, now) = ((batch.is_stopped, batch.is_dead), (job.stop, job.status == "dead"));
@@ -143,6 +146,10 @@ impl Nomad {
             let mut page = self.http.wait::<Vec<Allocation>>(&path, &[], self.index, wait)?;
             self.index = if is_alone { page.index } else { self.index };
             page.body.sort_by_key(|allocation| allocation.create_index);
+            batch.is_pruned = [("Complete", "complete"), ("Failed", "failed")].into_iter().any(|(counted, status)| {
+                let kept = page.body.iter().filter(|it| it.client_status == status).count();
+                job.job_summary["Summary"]["jobs"][counted].as_u64() > Some(kept as u64)
+            });
             batch.shares.clear();
             for allocation in page.body {
                 let share = allocation.name.rsplit(['[', ']']).nth(1).and_then(|index| index.parse().ok());

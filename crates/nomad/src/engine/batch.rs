@@ -19,6 +19,8 @@ pub struct Batch {
     pub is_stopped: bool,
     /// Whether Nomad will do no more about it.
     pub is_dead: bool,
+    /// Whether Nomad has collected some of its allocations, as it does with the old ones of a job that was stopped.
+    pub is_pruned: bool,
     /// For each share, its allocations from the first to the last.
     pub shares: BTreeMap<u32, Vec<(Allocation, Progress)>>,
     /// Why a share has none.
@@ -132,7 +134,13 @@ impl Batch {
                 return tries;
             }
         }
-        let report = (self.is_stopped && self.is_dead).then(|| array::canceled(Signal::TERM));
+        let report = (self.is_stopped && self.is_dead).then(|| {
+            if self.is_pruned {
+                array::lost("Nomad has collected old allocations, so it is not known whether it has run")
+            } else {
+                array::canceled(Signal::TERM)
+            }
+        });
         tries.push(Try { allocation: None, item: Item { report, ..Item::default() } });
         tries
     }
@@ -278,6 +286,7 @@ mod tests {
             submitted: Timestamp::UNIX_EPOCH,
             is_stopped,
             is_dead: is_stopped,
+            is_pruned: false,
             shares: [(0, all.collect())].into(),
             obstacle: None,
         };

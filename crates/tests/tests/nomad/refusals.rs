@@ -13,6 +13,7 @@ pub const TESTS: &[Test] = tests![
     what_cannot_cross_machines_is_refused_with_the_remedy: Native,
     a_submit_without_an_answer_names_the_id_to_repeat: Native,
     a_submit_that_was_taken_prints_its_id_whatever_follows: Native,
+    a_job_whose_allocation_was_collected_is_not_called_canceled: Native,
 ];
 
 fn run(address: &str, arguments: &str) -> Ended {
@@ -78,6 +79,28 @@ fn a_submit_that_was_taken_prints_its_id_whatever_follows() {
     });
     let ended = run(&web.url(""), "submit --memory 32M true");
     assert!(ended.status(0).stdout.starts_with('j'), "{ended}");
+}
+
+fn a_job_whose_allocation_was_collected_is_not_called_canceled() {
+    // `jobcell submit true`, packed.
+    let array =
+        "eJwNyjEKwCAMRuG7/LNDu3qV0iHGQAWjYMwk3r2Oj+8tmCctZqU3xAXuqtQy4oM5XPDuAC+nrwCqtTPNcxriHTDE+JPsVQ7vH8yBGWI=";
+    for (complete, outcome) in [(0, "canceled"), (1, "lost")] {
+        let web = Web::new(move |request| {
+            let summary = json!({"Summary": {"jobs": {"Complete": complete}}});
+            let answer = match &request.head {
+                head if head.contains("/v1/jobs") => {
+                    json!([{"ID": "jobcell-a", "Stop": true, "Status": "dead", "JobSummary": summary}])
+                }
+                head if head.contains("/allocations") => json!([]),
+                _ => json!({"TaskGroups": [{"Tasks": [{"Config": {"array": array}}]}]}),
+            };
+            request.send(200, "", answer.to_string());
+        });
+        let shown: serde_json::Value =
+            serde_json::from_str(&run(&web.url(""), "show --json a").output()).expect("JSON");
+        assert_eq!(shown["report"]["outcome"], outcome);
+    }
 }
 
 /// The node is on a second page, and each try to register is cut off.
