@@ -14,7 +14,7 @@ use jobcell::{
 };
 use rustix::event::{Timespec, epoll};
 
-use super::{Queue, RETRY_AFTER, Running};
+use super::{Caller, Queue, RETRY_AFTER, Running};
 use crate::{
     api::{EventKind, Filter, State, Submission},
     place::{Key, Scope},
@@ -93,6 +93,11 @@ impl Queue {
 
     pub(super) fn has_room(&self, bytes: u64) -> Result<bool> {
         Ok(self.store.has_room(bytes)? && self.store.restock()?)
+    }
+
+    /// A member must leave more of the disk free than the agent's own user.
+    pub(super) fn has_room_for(&self, caller: &Caller, bytes: u64) -> Result<bool> {
+        Ok(self.has_room(bytes)? && (caller.identity.is_none() || self.store.has_room_for_member(bytes)))
     }
 
     /// A limit above the agent's CPUs limits nothing, and cgroup v1 would refuse it.

@@ -119,7 +119,7 @@ impl Queue {
         submission.after.clone_from(&after);
         let texts = items.iter().chain(environment.keys()).chain(environment.values()).chain(&submission.spec.command);
         let bytes = texts.map(|text| text.as_bytes().len() as u64 + 4).sum();
-        if !self.has_room(bytes)? || (caller.identity.is_some() && !self.store.has_room_for_member(bytes)) {
+        if !self.has_room_for(caller, bytes)? {
             let fix = "free some of it, for instance with `jobcell gc --older-than 7d`";
             return Err(Code::DiskFull.because(format_args!("{DISK_FULL}, so it takes no new jobs: {fix}")).into());
         }

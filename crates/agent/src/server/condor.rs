@@ -30,8 +30,7 @@ async fn reserve(it: Context, (): (), NewCluster {}: NewCluster) -> Reply<Reserv
 
 async fn submit(it: Context, (): (), cluster: SubmitCluster) -> Reply<Changed> {
     let (host, uid, count) = (it.queue.host.clone(), it.caller.uid, cluster.jobs.len());
-    let checked = tokio::task::spawn_blocking(move || Intake::new(&host, uid, cluster));
-    let (intake, mut parts) = checked.await.map_err(|error| Code::Unavailable.because(error))??;
+    let (intake, mut parts) = it.share.thread(move || Intake::new(&host, uid, cluster)).await??;
     let (number, last) = (intake.number, parts.pop().unwrap_or_default());
     for part in parts {
         it.call(move |queue, caller| queue.stage_ads(caller, number, &part)).await?;

@@ -34,8 +34,7 @@ pub async fn explain(it: Context, id: JobId, Explain { attempt }: Explain) -> Re
         let (key, state, report) = looked.await?;
         if let Some(mut report) = report {
             let home = it.queue.host.home.clone();
-            let read = tokio::task::spawn_blocking(move || crate::recordings::load(&home, key));
-            report.recording = read.await.map_err(|error| Code::Unavailable.because(error))?;
+            report.recording = it.share.thread(move || crate::recordings::load(&home, key)).await?;
             return Ok(Explanation::of_ended(report, room));
         }
         let recording = if state.is_active() { it.control(key, Control::recording).await? } else { Some(None) };

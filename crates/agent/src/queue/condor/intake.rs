@@ -107,7 +107,7 @@ impl Queue {
             let why = format_args!("{number} is not a new cluster of yours: submit again");
             return Err(Code::Conflict.because(why).into());
         }
-        if !self.has_room(ads.iter().map(|(_, json)| json.len() as u64 + 512).sum())? {
+        if !self.has_room_for(caller, ads.iter().map(|(_, json)| json.len() as u64 + 512).sum())? {
             self.store.unstage(number)?;
             let why = format_args!("{DISK_FULL}, so it takes no new jobs: free some of it");
             return Err(Code::DiskFull.because(why).into());
