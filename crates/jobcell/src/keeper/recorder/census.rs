@@ -141,10 +141,10 @@ impl Roll {
             roll.enter(seen);
             tally(&mut names, seen.process);
             match status.state {
+                // Both `io` and `wchan` wait for an `exec` to finish, which closes files and so may wait for their filesystem.
+                _ if status.is_between_programs => {}
                 b'D' if moment.is_suspended => {}
                 b'D' => roll.note_sleeper(&dir, seen.process, status.switches, before),
-                // The file waits for an `exec` to finish, which closes files and so may wait for their filesystem.
-                _ if status.is_between_programs => {}
                 _ => roll.count_io(&dir),
             }
             if threads && status.threads > 1 {
