@@ -24,14 +24,35 @@ impl MuteFileSystem {
         mount("mute", dir, "fuse", MountFlags::empty(), options.as_c_str()).unwrap();
         let mut mute = Self { device, dir };
 
-        // The reply to FUSE_INIT: a header of length, error and the request's id, then version 7.22 with no features.
-        let mut reply = [0; 40];
-        reply[..4].copy_from_slice(&40u32.to_ne_bytes());
-        reply[8..16].copy_from_slice(&mute.take_request()[8..16]);
-        reply[16..20].copy_from_slice(&7u32.to_ne_bytes());
-        reply[20..24].copy_from_slice(&22u32.to_ne_bytes());
-        mute.device.write_all(&reply).unwrap();
+        // FUSE_INIT gets version 7.22 with no features.
+        let request = mute.take_request();
+        mute.answer(&request, &[7, 22, 0, 0, 0, 0]);
         mute
+    }
+
+    /// A reply has a header of its length, an error and the request's id.
+    fn answer(&mut self, request: &[u8], words: &[u32]) {
+        let head = [16 + 4 * words.len() as u32, 0].map(u32::to_ne_bytes);
+        let body: Vec<_> = words.iter().map(|word| word.to_ne_bytes()).collect();
+        self.device.write_all(&[head.as_flattened(), &request[8..16], body.as_flattened()].concat()).unwrap();
+    }
+
+    /// Lets a process open a file, and takes the request with which it closes that.
+    pub fn take_close(&mut self) {
+        const LOOKUP: u32 = 1;
+        const OPEN: u32 = 14;
+        const FLUSH: u32 = 25;
+        // Node 2, valid for long, is a regular file with one link.
+        let mut entry = [0; 32];
+        [entry[0], entry[4], entry[6], entry[25], entry[26]] = [2, 600, 600, 0o100644, 1];
+        loop {
+            let request = self.take_request();
+            match u32::from_ne_bytes(request[4..8].try_into().unwrap()) {
+                LOOKUP => self.answer(&request, &entry),
+                OPEN => self.answer(&request, &[0; 4]),
+                other => return assert_eq!(other, FLUSH),
+            }
+        }
     }
 
     /// Waits for a request, and leaves it unanswered.
