@@ -6,10 +6,7 @@ use jobcell_core::{Signal, Text};
 use jobcell_sys::signals;
 use rustix::process::Pid;
 
-use crate::{
-    cgroup::{Dir, number, words},
-    plan::Plan,
-};
+use crate::{cgroup::Dir, plan::Plan};
 
 /// Sends these signals, in order, to every process; without `/proc`, only to `main`.
 pub fn signal_all(plan: &Plan, main: Option<Pid>, signals: &[Signal]) {
@@ -66,35 +63,22 @@ struct Stat {
     pid: u64,
     parent: u64,
     is_alive: bool,
-    /// In ticks since boot, if that can be told.
-    born: Option<u64>,
+    /// In ticks since boot.
+    born: u64,
 }
 
 impl Stat {
     fn of(process: &Dir) -> Option<Self> {
-        // Reading `stat` waits for an `exec`, which may be closing a file of a dead filesystem. There is no code then.
-        let is_between_programs = |sizes: &[u8]| !sizes.starts_with(b"0 ") && words(sizes).nth(3) == Some(b"0");
-        if process.read(c"statm", is_between_programs).ok()? {
-            let field = |text: &[u8], key: &[u8]| {
-                text.split(|byte| *byte == b'\n').find_map(|line| number(line.strip_prefix(key)?))
-            };
-            let parse = |text: &[u8]| field(text, b"Pid:\t").zip(field(text, b"PPid:\t"));
-            let (pid, parent) = process.read(c"status", parse).ok()??;
-            return Some(Self { pid, parent, is_alive: true, born: None });
-        }
         let parse = |text: &[u8]| {
+            let number = |word: &[u8]| str::from_utf8(word).ok()?.parse::<u64>().ok();
             // The name, between the two, may hold anything.
             let (pid, rest) = (text.split(|byte| *byte == b' ').next()?, text.rsplit(|byte| *byte == b')').next()?);
             let mut fields = rest.split(|byte| *byte == b' ').skip(1);
             let (state, parent, threads, born) = (fields.next()?, fields.next()?, fields.nth(15)?, fields.nth(1)?);
             let is_alive = state != b"Z" || threads != b"1";
-            Some(Self { pid: number(pid)?, parent: number(parent)?, is_alive, born: number(born) })
+            Some(Self { pid: number(pid)?, parent: number(parent)?, is_alive, born: number(born)? })
         };
         process.read(c"stat", parse).ok()?
-    }
-
-    fn is_older_than(&self, other: &Self) -> bool {
-        self.born.zip(other.born).is_some_and(|(ours, theirs)| ours < theirs)
     }
 }
 
@@ -107,7 +91,7 @@ fn each(mut visit: impl FnMut(Process)) {
         let mut name = arrayvec::ArrayString::<20>::new();
         std::fmt::write(&mut name, format_args!("{}", stat.parent)).ok()?;
         // One that is younger than its child has merely taken the number of a parent that is gone.
-        Stat::of(&proc.child(name.as_str()).ok()?).filter(|parent| !stat.is_older_than(parent))
+        Stat::of(&proc.child(name.as_str()).ok()?).filter(|parent| parent.born <= stat.born)
     };
     proc.each_child(|pid| {
         let Some(dir) = pid.to_bytes().iter().all(u8::is_ascii_digit).then(|| proc.child(pid).ok()).flatten() else {
@@ -117,7 +101,7 @@ fn each(mut visit: impl FnMut(Process)) {
         for _ in 0..4 {
             let Some(stat) = Stat::of(&dir) else { return };
             let mut line = std::iter::successors(Some(stat), parent_of).take(1 << 16);
-            match line.find(|it| it.parent == keeper.pid || it.parent == 0 || it.is_older_than(&keeper)) {
+            match line.find(|it| it.parent == keeper.pid || it.parent == 0 || it.born < keeper.born) {
                 Some(top) if top.parent == keeper.pid => {
                     return visit(Process { dir: &dir, pid, is_alive: stat.is_alive });
                 }

@@ -14,7 +14,7 @@ fn without_namespaces() {
     an_unkillable_job_is_reported_and_removed_later("--no-namespaces");
 }
 
-/// The process closes a file as it executes a program, and until that is done, much of its `/proc` blocks the reader.
+/// The process closes a file as it executes a program, and until that is done, some files in its `/proc` block the reader.
 fn an_exec_that_hangs_holds_up_no_keeper() {
     let mut mute = MuteFileSystem::mount("mute");
     let script = r#"import os; os.open("mute/file", os.O_RDONLY); os.execvp("true", ["true"])"#;
