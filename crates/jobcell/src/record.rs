@@ -27,7 +27,12 @@ impl Record {
     /// It allocates nothing.
     pub fn publish(&self, report: &[u8]) -> io::Result<()> {
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let file = fs::open(&*self.draft, flags, Mode::from_raw_mode(0o666))?;
+        let create = || fs::open(&*self.draft, flags, Mode::from_raw_mode(0o666));
+        let file = match create() {
+            // It is of a keeper that was killed as it wrote.
+            Err(Errno::EXIST) => fs::unlink(&*self.draft).and_then(|()| create()),
+            file => file,
+        }?;
         let parts = [&self.wrapping[0], report, &self.wrapping[1]];
         let written = io::writev(&file, &parts.map(std::io::IoSlice::new)).and_then(|written| {
             (written == parts.iter().map(|part| part.len()).sum::<usize>()).then_some(()).ok_or(Errno::NOSPC)

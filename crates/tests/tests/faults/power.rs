@@ -29,6 +29,7 @@ fn cut_the_power() {
 fn what_was_acknowledged_survives_a_power_cut() {
     fs::create_dir("home").unwrap();
     write("client.sh", CLIENT);
+    let mut has_lost_something = false;
     for round in 0..if is_thorough() { 100 } else { repeats(5) } {
         sh("rm -f disk; : >starts; : >accepted; : >results; truncate -s 256M disk").run().status(0);
         sh("mkfs.ext4 -q disk && mount -o loop disk home").run().status(0);
@@ -38,7 +39,8 @@ fn what_was_acknowledged_survives_a_power_cut() {
         sh("echo unsynced >home/canary").run().status(0);
         cut_the_power();
         client.finish();
-        assert_ne!(fs::read("home/canary").ok().as_deref(), Some(&b"unsynced\n"[..]), "the cut has lost nothing");
+        // Another's `sync` may have saved it.
+        has_lost_something |= fs::read("home/canary").ok().as_deref() != Some(b"unsynced\n");
 
         let agent = Agent::start_after_a_reboot("");
         jobcell("wait --all");
@@ -58,4 +60,5 @@ fn what_was_acknowledged_survives_a_power_cut() {
         wait_until_clean();
         sh("umount home").run().status(0);
     }
+    assert!(has_lost_something, "no cut has lost even what was not synced");
 }

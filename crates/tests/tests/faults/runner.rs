@@ -31,6 +31,8 @@ fn run(job: &Job, more: &str, sabotage: &Sabotage) -> Result<Option<Report>, Str
     wait_until("the next run to sweep up", || job_cgroups().is_empty() || sh("jobcell run true").run().code() < 0);
     was_tidy.or_else(|left| check(sabotage.fault == "CRASH" || sabotage.kills() && sabotage.process == 1, left))?;
     ran_at_most_once_within_its_limits()?;
+    let drafts = sh("find . -maxdepth 1 -type f -name '.jobcell-*' -print -delete").run().stdout;
+    check(drafts.is_empty() || sabotage.fault == "CRASH" || sabotage.fault.contains('*'), "a report's draft is left")?;
 
     let has_died = sabotage.kills() || DEATHS.contains(&ended.code()) && ended.code() != i32::from(job.status);
     let Ok(json) = fs::read("report") else {

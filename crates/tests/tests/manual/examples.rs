@@ -14,7 +14,8 @@ program() { printf '#!/bin/sh\n%s\n' "${2:-}" >"$1" && chmod 755 "$1"; }
 files() { seq 100 | tee one.txt >'and two.txt' && printf '%s\n' one.txt 'and two.txt' >files.txt; }
 shows() { # COMMAND OUTPUT
   set +e; printed=$(set +x; (exit "$status"); eval "$1" 2>&1); status=$?; set -e
-  [[ $printed == "$2" ]]
+  # On cgroup v1 a job's shell may have time to tell of its child's OOM kill.
+  [[ ${printed/$'Killed\n'/} == "$2" ]]
 }
 status=0
 set -ex -o pipefail

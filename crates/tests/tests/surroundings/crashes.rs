@@ -3,7 +3,7 @@
 use std::{thread, time::Duration};
 
 use jobcell_core::{CleanupState, Outcome};
-use jobcell_tests::{MuteFileSystem, Signal, Test, read, repeats, tests, wait_until, wait_until_clean};
+use jobcell_tests::{MuteFileSystem, Process, Signal, Test, read, repeats, tests, wait_until, wait_until_clean};
 use rustix::process::{Pid, kill_process};
 
 use crate::{inputs::stalling, job, nothing_remains, remains, run};
@@ -57,11 +57,10 @@ fn a_steward_may_be_killed_or_canceled_at_any_instant() {
         }
         running.finish();
     }
-    wait_until("a steward to finish the others' work", || {
-        job("--scratch true").run().exited(0);
-        run("rm -rf home/kept");
-        remains().is_empty()
-    });
+    wait_until("the end of what they have started", || Process::all().len() == 2);
+    job("--scratch true").run().exited(0);
+    run("rm -rf home/kept");
+    nothing_remains();
     job("--fetch d.tar --output d:out/last true").run().exited(0);
     assert_eq!(run("for d in out/*/; do ls $d | wc -l; done | sort -u"), "300");
     wait_until_clean();
