@@ -160,7 +160,9 @@ pub mod enter {
 
     /// The v2 cgroup, which a process can be born in.
     pub fn birthplace(blueprint: &Blueprint, parents: &[BorrowedFd]) -> io::Result<Option<impl AsFd + use<>>> {
-        let unified = blueprint.places.iter().find(|(_, place)| place.version == Version::V2);
+        // Linux 5.10 does not apply a cpuset to a process that is born in it, so a pinned job moves in.
+        let is_pinned = blueprint.settings.iter().any(|setting| setting.file == "cpuset.cpus");
+        let unified = blueprint.places.iter().find(|(_, place)| place.version == Version::V2 && !is_pinned);
         unified.map(|(index, _)| open(blueprint, parents[*index], LEAF, OFlags::PATH)).transpose()
     }
 
