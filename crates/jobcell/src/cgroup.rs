@@ -9,6 +9,7 @@ mod counters;
 mod devices;
 mod dir;
 mod disks;
+pub mod enter;
 mod headroom;
 mod host;
 mod limits;
@@ -21,7 +22,7 @@ mod tree;
 mod unified;
 
 pub use blueprint::{Blueprint, check_cpuset, needs};
-pub use cell::{Cell, enter};
+pub use cell::Cell;
 pub use counters::Memory;
 pub use devices::DeviceRule;
 pub use dir::{Dir, number, reread, words};

@@ -208,7 +208,7 @@ impl Keeper {
         match Reply::receive(&self.socket, flags) {
             Ok(Reply::Ended(report)) => self.settle(Some(report)),
             Ok(reply) => {
-                self.unsaved |= matches!(reply, Reply::Unsaved(_));
+                self.unsaved |= matches!(reply, Reply::Unsaved);
                 return Some(reply);
             }
             Err(Errno::AGAIN) => {}

@@ -2,8 +2,10 @@
 //!
 //! It runs in its caller's memory, or in a copy of it, with every signal blocked. So nothing in this module or below it
 //! may allocate, take a lock, use a thread-local or panic. What to do when is decided by [`Lifecycle`]; this is the
-//! loop that tells it what happens and does what it says.
+//! loop that waits for something to tell it.
 
+mod actions;
+mod arrivals;
 mod clients;
 mod confinement;
 mod guests;
@@ -28,16 +30,15 @@ use std::{
 use arrayvec::ArrayVec;
 use jobcell_core::{
     Signal,
-    lifecycle::{Action, Event, Lifecycle},
+    lifecycle::{Event, Lifecycle},
     verdict::Ending,
 };
 use jobcell_sys::{
-    Keep, Reaped,
+    Keep,
     signals::{self, Inbox},
 };
 use rustix::{
     event::{PollFd, PollFlags, poll},
-    io::Errno,
     process::{self, Pid},
 };
 
@@ -51,7 +52,6 @@ use self::{
 };
 use crate::{
     cgroup::{Cell, Dir, Parents},
-    confine::Lease,
     failure::{Failure, Step, at},
     plan::{Owner, Plan},
     protocol::{Notice, Request},
@@ -270,144 +270,9 @@ impl Keeper<'_> {
         sources.into_iter().zip(&fds).filter(|(_, fd)| !fd.revents().is_empty()).map(|(source, _)| source).collect()
     }
 
-    /// Repeats a key that the job may have missed. One that has come as far as a handler would notice getting it twice.
-    fn pass_on_key(&self, key: Signal) {
-        if let Some(main) = self.living_main().filter(|_| !processes::any_catches(key)) {
-            let _ = signals::kill(main.as_raw_pid(), key.number());
-        }
-    }
-
-    /// `is_newborn` says that the signal may have come before the main process, which then has not had it.
-    fn take_signal(&mut self, is_newborn: bool) {
-        let Some(arrival) = self.signals.as_ref().and_then(Inbox::take) else { return };
-        match Signal::new(arrival.signal) {
-            Some(Signal::CHLD) | None => self.reap(),
-            // The keys of a terminal are meant for the job.
-            Some(key @ (Signal::INT | Signal::QUIT)) if arrival.from_kernel && self.has_started => {
-                if is_newborn {
-                    self.pass_on_key(key);
-                }
-            }
-            // A sandbox cannot pass its end off as a cancellation.
-            Some(_)
-                if self.plan.spec.sandbox && !arrival.from_kernel && (arrival.sender.0 != 0 || !arrival.by_kill) => {}
-            Some(_) if signals::is_ignored(arrival.signal) => {}
-            Some(signal) => self.feed(Event::Cancel(signal)),
-        }
-    }
-
-    /// Every process of the job is our descendant and ends up as our child, so with no child there is no job.
-    fn reap(&mut self) {
-        // A job that never stops making orphans must not keep us from its deadlines.
-        for _ in 0..4096 {
-            match jobcell_sys::reap(None) {
-                Ok(Some((pid, news))) => {
-                    self.dying += u32::from(self.life.is_ending());
-                    self.reaped(pid, news);
-                }
-                Err(Errno::CHILD) => return self.feed(Event::Empty),
-                // Each look that finds nothing goes through all children, so a crowd is left to die in batches.
-                Ok(None) if self.dying > 32 => {
-                    let _ = rustix::thread::nanosleep(&rustix::time::Timespec { tv_sec: 0, tv_nsec: 1_000_000 });
-                    return;
-                }
-                Ok(None) | Err(_) => return,
-            }
-        }
-        let _ = signals::kill(process::getpid().as_raw_pid(), Signal::CHLD.number());
-    }
-
-    fn reaped(&mut self, pid: Pid, news: Reaped) {
-        let is_main = self.main.as_ref().is_some_and(|main| main.pid() == Some(pid)) && self.ending.is_none();
-        let ending = match news {
-            Reaped::Exited(code) => Ending::Code(code),
-            Reaped::Killed(signal) => Ending::Signal(Signal::new(signal).unwrap_or(Signal::KILL)),
-            Reaped::Stopped(signal) => {
-                if is_main && self.plan.owner == (Owner::Wrapper { foreground: true }) {
-                    self.clients.tell_all(&Notice::Stopped(Signal::new(signal).unwrap_or(Signal::STOP)));
-                }
-                return;
-            }
-        };
-        self.guests.reaped(pid, ending);
-        let Some(main) = &mut self.main else { return };
-        if main.reaped(pid) {
-            self.failure = self.failure.or(main.failure());
-            self.ending = is_main.then_some(ending);
-            let by_another = self.ending == Some(Ending::Signal(Signal::KILL)) && !self.killed;
-            self.meter.main_ended(&self.cell, self.now(), by_another);
-            self.feed(Event::MainEnded);
-        }
-    }
-
-    /// Tells the lifecycle, and does what follows.
-    fn feed(&mut self, event: Event) {
-        let mut next = Some(event);
-        while let Some((event, now)) = next.map(|event| (event, self.now()))
-            && let Some(action) = self.life.handle(event, now)
-        {
-            next = self.perform(action, now);
-        }
-    }
-
-    fn perform(&mut self, action: Action, now: Duration) -> Option<Event> {
-        match action {
-            Action::Sample => {
-                // v1's freezer can miss a process that is just starting, which then runs on until it is asked again.
-                if self.suspended {
-                    let _ = self.cell.freeze(true);
-                }
-                return Some(self.sample(now));
-            }
-            Action::Stop(signal) => {
-                self.count_stragglers();
-                processes::signal_all(self.plan, self.living_main(), &[signal, Signal::CONT]);
-                self.thaw();
-            }
-            Action::Kill => {
-                self.count_stragglers();
-                self.killed = true;
-                processes::signal_all(self.plan, self.living_main(), &[Signal::KILL]);
-                if !self.plan.namespaces {
-                    self.cell.kill();
-                }
-                self.thaw();
-            }
-            Action::Release => {
-                self.close_accounts();
-                return self.cell.remove().then_some(Event::Released);
-            }
-            Action::Publish { stuck } => {
-                self.close_accounts();
-                self.plan.lease.iter().filter(|_| !stuck).for_each(Lease::end);
-                self.publish(stuck);
-            }
-        }
-        None
-    }
-
     /// Until we reap it, its number cannot pass to another process.
     fn living_main(&self) -> Option<Pid> {
         self.main.as_ref().and_then(Launcher::pid).filter(|_| self.ending.is_none())
-    }
-
-    fn count_stragglers(&mut self) {
-        if self.life.cause().is_none() && self.stragglers == 0 && !self.killed {
-            self.stragglers = processes::count();
-        }
-    }
-
-    fn thaw(&mut self) {
-        self.cell.thaw();
-        self.suspended = false;
-    }
-
-    fn close_accounts(&mut self) {
-        let lost = self.output.drain();
-        let now = self.now();
-        if self.meter.close(&self.cell, now, lost) {
-            self.close_recording(now);
-        }
     }
 
     fn finish(mut self) -> u8 {

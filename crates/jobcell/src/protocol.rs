@@ -124,8 +124,8 @@ pub enum Reply<R = Report, T = String, F = Box<Recording>> {
     Stopped(Signal),
     /// A steward has started the job, and this process group has the terminal.
     Lent(i32),
-    /// The report that follows could not be written to its file, with this error number.
-    Unsaved(i32),
+    /// The report that follows could not be written to its file.
+    Unsaved,
     /// The next packet has this many bytes, which is more than [`PACKET`].
     Long(usize),
     Ended(R),

@@ -1,16 +1,8 @@
 //! The cgroups of one job, in its keeper's hands.
 
-use std::{
-    fmt::Write,
-    os::fd::{AsFd, BorrowedFd},
-};
-
-use arrayvec::{ArrayString, ArrayVec};
+use arrayvec::ArrayVec;
 use jobcell_core::Resize;
-use rustix::{
-    fs::OFlags,
-    io::{self, Errno},
-};
+use rustix::io::{self, Errno};
 
 use super::{Blueprint, Dir, LEAF, Parents, Place, Roles, Site, Version, enable, inherit_cpuset, lodge, tree};
 use crate::{
@@ -145,38 +137,5 @@ impl Group<'_> {
                 self.dir.make(LEAF).map_err(at(Step::MakeCgroup))
             }
         }
-    }
-}
-
-/// The ways into a cell, for the process that is about to become part of the job.
-pub mod enter {
-    use super::*;
-
-    fn open(blueprint: &Blueprint, parent: BorrowedFd, below: &str, flags: OFlags) -> io::Result<std::os::fd::OwnedFd> {
-        let mut path = ArrayString::<64>::new();
-        write!(path, "{}/{below}", blueprint.name).map_err(|_| Errno::NAMETOOLONG)?;
-        rustix::fs::openat(parent, path.as_str(), flags | OFlags::CLOEXEC, rustix::fs::Mode::empty())
-    }
-
-    /// The v2 cgroup, which a process can be born in.
-    pub fn birthplace(blueprint: &Blueprint, parents: &[BorrowedFd]) -> io::Result<Option<impl AsFd + use<>>> {
-        // Linux 5.10 does not apply a cpuset to a process that is born in it, so a pinned job moves in.
-        let is_pinned = blueprint.settings.iter().any(|setting| setting.file == "cpuset.cpus");
-        let unified = blueprint.places.iter().find(|(_, place)| place.version == Version::V2 && !is_pinned);
-        unified.map(|(index, _)| open(blueprint, parents[*index], LEAF, OFlags::PATH)).transpose()
-    }
-
-    /// Moves the calling process in, on v2 only if it was not `born` there. On v1, a thread that moves itself through
-    /// `tasks` avoids a lock that takes milliseconds to get.
-    pub fn join(blueprint: &Blueprint, parents: &[BorrowedFd], born: bool) -> io::Result<()> {
-        for (index, place) in &blueprint.places {
-            let file = match place.version {
-                Version::V1 => "tasks",
-                Version::V2 if born => continue,
-                Version::V2 => "job/cgroup.procs",
-            };
-            io::write(open(blueprint, parents[*index], file, OFlags::WRONLY)?, b"0")?;
-        }
-        Ok(())
     }
 }

@@ -3,11 +3,10 @@
 //! A keeper locks one byte of the parent before it makes a cgroup, and the kernel drops the lock when the keeper dies.
 //! So a cgroup with our kind of name and no lock is abandoned, in whichever namespace its keeper was.
 
-use std::time::{Duration, Instant};
-
-use jobcell_core::lifecycle::back_off;
+use std::time::Duration;
 
 use super::{Dir, Host, Place, Roles, Site, Version, id_of, systemd::Scope, tree};
+use crate::patience::persist_for;
 
 /// How long a sweep waits for what it has killed. The rest is left to the next one.
 const PATIENCE: Duration = Duration::from_millis(300);
@@ -45,14 +44,10 @@ impl Grounds {
                 }
             });
         }
-        let began = Instant::now();
-        loop {
+        persist_for(PATIENCE, || {
             abandoned.retain(|(place, parent, name)| !tree::clear(parent, name, place));
-            if abandoned.is_empty() || began.elapsed() > PATIENCE {
-                return;
-            }
-            std::thread::sleep(back_off(Duration::ZERO, began.elapsed()));
-        }
+            abandoned.is_empty()
+        });
     }
 
     /// The scopes that systemd has started for jobs.

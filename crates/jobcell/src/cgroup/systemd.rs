@@ -4,13 +4,14 @@ use std::{
     io::Read,
     path::{Path, PathBuf},
     process::{Command, Stdio},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
-use jobcell_core::{Text, lifecycle::back_off};
+use jobcell_core::Text;
 use rustix::process::{geteuid, getpid};
 
 use super::{Dir, Hierarchy, Obstacle, Roles, lodge};
+use crate::patience::persist_for;
 
 const PATIENCE: Duration = Duration::from_secs(25);
 
@@ -80,17 +81,16 @@ impl Scope {
                 .concat(),
         )?;
         // The answer only says that the request is queued.
-        let asked = Instant::now();
-        while asked.elapsed() < PATIENCE {
-            if let Ok(scope) = Dir::open(self.path(name)) {
-                let mut arrived = false;
-                if scope.each_process(|member| arrived |= member == pid).is_ok() && arrived {
-                    return Ok(scope);
-                }
-            }
-            std::thread::sleep(back_off(Duration::ZERO, asked.elapsed()));
-        }
-        Err(Obstacle::Systemd("it did not start in time".into()))
+        let holds_it = |scope: &Dir| {
+            let mut arrived = false;
+            scope.each_process(|member| arrived |= member == pid).is_ok() && arrived
+        };
+        let mut scope = None;
+        persist_for(PATIENCE, || {
+            scope = Dir::open(self.path(name)).ok().filter(holds_it);
+            scope.is_some()
+        });
+        scope.ok_or_else(|| Obstacle::Systemd("it did not start in time".into()))
     }
 
     /// Makes room for cgroups with these roles in a new scope that holds only `pid`.

@@ -25,6 +25,8 @@ pub struct Meter {
     oom: OomWatch,
     headroom: Headroom,
     muted_until: Duration,
+    /// Whether there has been a true alarm since the last wait for room.
+    has_run_out: bool,
     peak: MemoryPeak,
     /// The most that the kernel was seen to hold for the job's files and the like, which it could have dropped.
     kernel_cache: u64,
@@ -54,19 +56,21 @@ impl Meter {
         if !is_true {
             self.muted_until = now + MUTE;
         }
+        self.has_run_out |= is_true;
         is_true
     }
 
-    /// See [`Headroom`]. The limits of a pool and of a group are around jobs alone, and not around their keepers.
-    pub fn await_room(&mut self, cell: &Cell, plan: &Plan, has_run_out: bool) {
+    /// Waits for [`Headroom`], which must come before a reading, and says whether memory has run out since the last time.
+    pub fn await_room(&mut self, cell: &Cell, plan: &Plan) -> bool {
+        // The limits of a pool and of a group are around jobs alone, and not around their keepers.
         if plan.logs.is_none() && plan.frame_size.memory.is_none() {
-            self.headroom.await_room(cell, has_run_out);
+            self.headroom.await_room(cell, self.has_run_out);
         }
+        std::mem::take(&mut self.has_run_out)
     }
 
     /// The CPU time, if it has a limit, the OOM kills and the memory.
     pub fn sample(&mut self, cell: &Cell, plan: &Plan) -> (Duration, Oom, Option<Memory>) {
-        self.await_room(cell, plan, false);
         let memory = cell.memory();
         memory.iter().for_each(|memory| self.peak.observe(memory.sample()));
         self.kernel_cache = self.kernel_cache.max(cell.kernel_cache(memory.as_ref()));

@@ -61,7 +61,7 @@ impl Keeper<'_> {
         });
         match (result, self.plan.owner) {
             (result, Owner::Pool { .. }) => self.unsaved = result.is_err(),
-            (Err(errno), _) => self.clients.tell_all(&Notice::Unsaved(errno.raw_os_error())),
+            (Err(_), _) => self.clients.tell_all(&Notice::Unsaved),
             (Ok(()), _) => {}
         }
     }

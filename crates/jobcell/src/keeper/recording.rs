@@ -20,6 +20,9 @@ impl Keeper<'_> {
 
     /// Reads the counters for the lifecycle and the recorder.
     pub(super) fn sample(&mut self, now: Duration) -> Event {
+        if self.meter.await_room(&self.cell, self.plan) {
+            self.recorder.alert();
+        }
         let (cpu, oom, memory) = self.meter.sample(&self.cell, self.plan);
         let pace = self.with_recorder(now, oom, |recorder, moment| recorder.observe(moment, memory?));
         self.life.set_pace(pace);
@@ -36,12 +39,11 @@ impl Keeper<'_> {
 
     /// Answers the alarm for memory. On v2 it also sounds when the job is at its limit, the last chance for evidence.
     pub(super) fn heed_alarm(&mut self) {
-        let has_run_out = self.meter.acknowledge(self.now());
-        self.meter.await_room(&self.cell, self.plan, has_run_out);
-        if has_run_out {
-            self.recorder.alert();
-            self.feed(Event::OomHint);
-        } else if self.recorder.has_news(&self.cell) {
+        if self.meter.acknowledge(self.now()) {
+            return self.feed(Event::OomHint);
+        }
+        self.meter.await_room(&self.cell, self.plan);
+        if self.recorder.has_news(&self.cell) {
             self.life.hurry(self.now());
         }
     }

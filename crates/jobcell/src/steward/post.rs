@@ -324,8 +324,8 @@ impl Post {
         let record = self.commission.record.take();
         let save = || record.iter().try_for_each(|record| record.publish(&json)).err();
         let mut unsaved = save();
-        if let Some(errno) = unsaved.take_if(|_| self.commission.lodging.is_none()) {
-            self.clients.tell_all(&<Reply>::Unsaved(errno.raw_os_error()));
+        if unsaved.take_if(|_| self.commission.lodging.is_none()).is_some() {
+            self.clients.tell_all(&<Reply>::Unsaved);
         }
         let mut keeper = self.keeper.take();
         (0..).map_while(|index| self.clients.get(index)).for_each(|client| ended.send_any(client));

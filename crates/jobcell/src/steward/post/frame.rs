@@ -1,19 +1,16 @@
 //! The cgroups around the members of a group, or around the attempts of one job. They have the limits that the spec
 //! itself has, and count what all have used.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use jobcell_core::{
-    JobSpec, Resize, Stats,
-    lifecycle::{TEARDOWN, back_off},
-    usage::PeakEvidence,
-};
+use jobcell_core::{JobSpec, Resize, Stats, lifecycle::TEARDOWN, usage::PeakEvidence};
 
 use crate::{
     Error,
     cgroup::{Blueprint, Cell, OomWatch, Roles, Site, Version},
     failure::Failure,
     keeper::Meter,
+    patience::persist_for,
     plan::Order,
     steward::Lodging,
 };
@@ -106,10 +103,7 @@ impl<'a> Frame<'a> {
 
     /// Removes the cgroups, with a keeper's patience if `patient`, and names those that are left.
     pub fn remove(&mut self, patient: bool) -> Vec<String> {
-        let began = Instant::now();
-        while !self.cell.remove() && patient && began.elapsed() < TEARDOWN {
-            std::thread::sleep(back_off(Duration::ZERO, began.elapsed()));
-        }
+        persist_for(TEARDOWN, || self.cell.remove() || !patient);
         self.cell.paths().map(|path| format!("cgroup {path}")).collect()
     }
 }

@@ -1,17 +1,14 @@
 //! What members and attempts share of a network that no CNI plugin has set up: its ports, or its loopback interface.
 
-use std::{
-    io,
-    time::{Duration, Instant},
-};
+use std::{io, time::Duration};
 
-use jobcell_core::{JobSpec, Network, group::Member, lifecycle::back_off};
+use jobcell_core::{JobSpec, Network, group::Member};
 use rustix::{
     process::{getegid, geteuid},
     thread::UnshareFlags,
 };
 
-use crate::{Error, GivenPort, Lease};
+use crate::{Error, GivenPort, Lease, patience::persist_for};
 
 /// How long another thread of the steward may take to finish for stewards that were killed.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -44,10 +41,7 @@ fn withdraw() -> io::Result<()> {
     if uid == 0 {
         jobcell_sys::unshare(UnshareFlags::NEWNET)?;
     } else {
-        let began = Instant::now();
-        while std::fs::read_dir("/proc/self/task")?.count() > 1 && began.elapsed() < PATIENCE {
-            std::thread::sleep(back_off(Duration::ZERO, began.elapsed()));
-        }
+        persist_for(PATIENCE, || !std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() > 1));
         jobcell_sys::unshare(UnshareFlags::NEWUSER | UnshareFlags::NEWNET)?;
         std::fs::write("/proc/self/setgroups", "deny")?;
         std::fs::write("/proc/self/uid_map", format!("{uid} {uid} 1"))?;
