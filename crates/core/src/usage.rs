@@ -22,25 +22,37 @@ pub struct PeakEvidence {
     pub io: Option<u64>,
     /// Whether the job ran out of memory at its own limit, and so after the kernel had dropped all that it could.
     pub exhausted: bool,
+    /// Whether it has ended so young that samples alone may have missed most of what it did.
+    pub is_brief: bool,
 }
 
 /// Takes the greatest of several lower bounds, each of which sees what the others miss: samples see memory beside a
 /// busy cache, the kernel's peak sees a spike between samples, and the largest process sees a spike beside a busy cache.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct MemoryPeak(Option<MemorySample>);
+pub struct MemoryPeak {
+    most: Option<MemorySample>,
+    with_cache: u64,
+}
 
 impl MemoryPeak {
     /// Takes a sample into account.
     pub fn observe(&mut self, sample: MemorySample) {
-        let most = self.0.get_or_insert_default();
+        let most = self.most.get_or_insert_default();
         most.needed = most.needed.max(sample.needed);
         most.cache = most.cache.max(sample.cache);
         most.mapped = most.mapped.max(sample.mapped);
+        self.with_cache = self.with_cache.max(sample.needed + sample.cache);
     }
 
-    /// The peak without cache; `None` if there never was a sample.
+    /// The most that one sample has seen, cache included.
+    pub fn sampled_with_cache(&self) -> u64 {
+        self.with_cache
+    }
+
+    /// The peak without cache; `None` if there never was a sample, or a brief job has no other witness.
     pub fn estimate(&self, evidence: PeakEvidence) -> Option<u64> {
-        let most = self.0?;
+        let is_witnessed = evidence.with_cache.or(evidence.largest_process).is_some() || !evidence.is_brief;
+        let most = self.most.filter(|_| is_witnessed)?;
         let by_kernel = match (evidence.with_cache, evidence.io) {
             (Some(peak), _) if evidence.exhausted => peak,
             (Some(peak), Some(io)) => peak.saturating_sub(most.cache.max(io)),

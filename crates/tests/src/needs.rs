@@ -27,6 +27,10 @@ pub enum Need {
     V1,
     /// The memory controller on cgroup v2.
     V2,
+    /// The kernel's own peak of memory, which v2 has from Linux 5.19 on.
+    MemoryPeak,
+    /// The calls with which files are confined, from Linux 5.12 on.
+    Confinement,
     /// Swap.
     Swap,
     /// A scratch directory on a block device.
@@ -35,7 +39,7 @@ pub enum Need {
     Fuse,
     /// `/dev/loop-control`.
     LoopDevices,
-    /// Loop devices, and project quotas on ext4 and XFS, as the kernels of `tools/vm` have them.
+    /// Loop devices, and project quotas on ext4 and XFS, as the kernels of `tools/vm` have them from 5.14 on.
     ProjectQuota,
     /// A machine that is not emulated, where compilers take seconds and not minutes.
     Native,
@@ -56,11 +60,13 @@ impl Need {
             Self::Controller(name) => Hierarchy::with(name).is_some(),
             Self::V1 => !is_v2(),
             Self::V2 => is_v2(),
+            Self::MemoryPeak => !is_v2() || is_linux_at_least(5, 19),
+            Self::Confinement => is_linux_at_least(5, 12),
             Self::Swap => read("/proc/swaps").lines().count() > 1,
             Self::Disk => fs::metadata(SCRATCH).is_ok_and(|dir| rustix::fs::major(dir.dev()) != 0),
             Self::Fuse => fs::File::open("/dev/fuse").is_ok(),
             Self::LoopDevices => fs::File::open("/dev/loop-control").is_ok(),
-            Self::ProjectQuota => is_emulated(),
+            Self::ProjectQuota => is_emulated() && is_linux_at_least(5, 14),
             Self::Native => !is_emulated(),
             Self::TwoCpus => rustix::thread::sched_getaffinity(None).is_ok_and(|cpus| cpus.count() > 1),
             Self::SysResource => capable(CapabilitySet::SYS_RESOURCE),
@@ -76,17 +82,24 @@ impl fmt::Display for Need {
             Self::Controller(name) => return write!(f, "the {name} controller"),
             Self::V1 => "cgroup v1",
             Self::V2 => "cgroup v2",
+            Self::MemoryPeak => "cgroup v1, or Linux 5.19",
+            Self::Confinement => "Linux 5.12",
             Self::Swap => "swap",
             Self::Disk => return write!(f, "{SCRATCH} on a block device"),
             Self::Fuse => "/dev/fuse",
             Self::LoopDevices => "loop devices",
-            Self::ProjectQuota => "the project quotas of tools/vm",
+            Self::ProjectQuota => "the project quotas of tools/vm, and Linux 5.14",
             Self::Native => "a machine that is not emulated",
             Self::TwoCpus => "two CPUs",
             Self::SysResource => "CAP_SYS_RESOURCE",
             Self::Systemd => "tools/vm --systemd",
         })
     }
+}
+
+fn is_linux_at_least(major: u32, minor: u32) -> bool {
+    let release = read("/proc/sys/kernel/osrelease");
+    release.split(|it: char| !it.is_ascii_digit()).take(2).flat_map(str::parse::<u32>).ge([major, minor])
 }
 
 pub(crate) fn is_emulated() -> bool {

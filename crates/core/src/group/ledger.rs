@@ -63,7 +63,8 @@ impl<'a> Ledger<'a> {
     /// What the attempts tell of the whole job's peak.
     pub fn evidence(&self) -> PeakEvidence {
         let io = self.usage.io_read_bytes.zip(self.usage.io_write_bytes).map(|(read, written)| read + written);
-        PeakEvidence { io, exhausted: self.memory_limit.is_some(), ..PeakEvidence::default() }
+        let largest_process = self.usage.memory_peak_bytes;
+        PeakEvidence { io, largest_process, exhausted: self.memory_limit.is_some(), ..PeakEvidence::default() }
     }
 
     /// How the job has ended, without what it used and left.

@@ -3,7 +3,7 @@
 use std::{os::fd::BorrowedFd, time::Duration};
 
 use jobcell_core::{
-    Oom, OomLimit, Stats, Usage,
+    Oom, OomLimit, Size, Stats, Usage,
     usage::{MemoryPeak, PeakEvidence},
 };
 use jobcell_sys::{Who, consumed};
@@ -19,6 +19,8 @@ use crate::{
 const MUTE: Duration = Duration::from_millis(200);
 /// A peak that is not worth another reading to make it smaller.
 const SMALL: u64 = 2 << 20;
+/// The age from which the pause between two samples is a small part of a job's life.
+const WELL_SAMPLED: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Default)]
 pub struct Meter {
@@ -30,6 +32,8 @@ pub struct Meter {
     peak: MemoryPeak,
     /// The most that the kernel was seen to hold for the job's files and the like, which it could have dropped.
     kernel_cache: u64,
+    /// The job's own limit when it first ran out of memory there.
+    reached: Option<Size>,
     main_ended: Option<Duration>,
     pub main_was_victim: bool,
     /// The last reading.
@@ -75,7 +79,9 @@ impl Meter {
         memory.iter().for_each(|memory| self.peak.observe(memory.sample()));
         self.kernel_cache = self.kernel_cache.max(cell.kernel_cache(memory.as_ref()));
         let cpu = plan.policy.cpu_time.and_then(|_| cell.cpu_time()).unwrap_or_default();
-        (cpu, self.oom.read(cell, true), memory)
+        let oom = self.oom.read(cell, true);
+        self.reached = self.reached.or(cell.size.memory.filter(|_| oom.limit == Some(OomLimit::Job)));
+        (cpu, oom, memory)
     }
 
     /// `by_another` says that the main process died of a SIGKILL that was not ours.
@@ -101,11 +107,11 @@ impl Meter {
         let oom = self.oom.read(cell, false);
         let reaped = consumed(Who::Reaped);
         let evidence = PeakEvidence {
-            with_cache: None,
             // A process starts out with the size of the one that it came from.
             largest_process: Some(reaped.resident).filter(|size| *size > consumed(Who::Own).resident),
             io: Some(reaped.read + reaped.written),
             exhausted: oom.limit == Some(OomLimit::Job),
+            ..PeakEvidence::default()
         };
         let (_, mut usage) = self.usage(cell, now, evidence);
         usage.cpu_seconds.get_or_insert(reaped.cpu.as_secs_f64());
@@ -130,7 +136,9 @@ impl Meter {
 
     /// The memory that is needed now, and what the cgroups have counted so far.
     pub fn usage(&mut self, cell: &Cell, now: Duration, evidence: PeakEvidence) -> (Option<u64>, Usage) {
-        let with_cache = cell.memory_peak();
+        // Before Linux 5.19, v2 keeps no peak. A job that has run out of memory has been at its limit.
+        let reached = self.reached.or(cell.size.memory).filter(|_| evidence.exhausted);
+        let with_cache = cell.memory_peak().or(reached.map(Size::bytes));
         let is_trifle = evidence.io == Some(0) && with_cache.is_some_and(|peak| peak < SMALL);
         let memory = if is_trifle { Some(Default::default()) } else { cell.memory() };
         memory.iter().for_each(|memory| self.peak.observe(memory.sample()));
@@ -138,12 +146,18 @@ impl Meter {
         usage.wall_seconds = Some(self.main_ended.unwrap_or(now).as_secs_f64());
         usage.cpu_seconds = cell.cpu_time().map(|time| time.as_secs_f64());
         usage.cpu_throttled_seconds = cell.throttled_time().map(|time| time.as_secs_f64());
-        usage.memory_peak_with_cache_bytes = with_cache;
-        let with_cache = usage.memory_peak_with_cache_bytes.map(|peak| match evidence.exhausted || peak < SMALL {
-            true => peak,
-            false => peak.saturating_sub(self.kernel_cache.max(cell.kernel_cache(memory.as_ref()))),
+        let limit = cell.size.memory.filter(|_| with_cache.is_none()).map_or(u64::MAX, Size::bytes);
+        usage.memory_peak_bytes = self.peak.estimate(PeakEvidence {
+            with_cache: with_cache.map(|peak| match evidence.exhausted || peak < SMALL {
+                true => peak,
+                false => peak.saturating_sub(self.kernel_cache.max(cell.kernel_cache(memory.as_ref()))),
+            }),
+            largest_process: evidence.largest_process.map(|size| size.min(limit)),
+            is_brief: evidence.io.is_some() && now < WELL_SAMPLED,
+            ..evidence
         });
-        usage.memory_peak_bytes = self.peak.estimate(PeakEvidence { with_cache, ..evidence });
+        let sampled = usage.memory_peak_bytes.map(|peak| peak.max(self.peak.sampled_with_cache().min(limit)));
+        usage.memory_peak_with_cache_bytes = with_cache.or(sampled);
         usage.refused_forks = cell.refused_forks();
         (memory.map(|memory| memory.sample().needed), usage)
     }

@@ -9,7 +9,9 @@ use std::{
 };
 
 use jobcell::{Command, Error, Job, JobSpec, OomLimit, Outcome, Resize, Signal, Size, Stdio};
-use jobcell_tests::{Process, Test, descriptors, in_parallel, job_cgroups, read, repeats, tests, wait_for, wait_until};
+use jobcell_tests::{
+    Need, Process, Test, descriptors, in_parallel, job_cgroups, read, repeats, tests, wait_for, wait_until,
+};
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
 use crate::common::assert_mib;
@@ -149,7 +151,11 @@ fn a_job_outlives_the_thread_that_started_it() {
 fn a_jobs_peak_leaves_out_its_hosts_memory() {
     let ballast = std::hint::black_box(vec![1u8; 64 << 20]);
     let report = Command::new("misbehave").args(["fill-alloc", "f", "24", "4", "0"]).run().unwrap();
-    assert_mib(report.usage.memory_peak_bytes, 3, 12);
+    if Need::MemoryPeak.is_met() {
+        assert_mib(report.usage.memory_peak_bytes, 3, 12);
+    } else {
+        assert_eq!((report.usage.memory_peak_bytes, report.usage.memory_peak_with_cache_bytes), (None, None));
+    }
     drop(ballast);
 }
 

@@ -6,7 +6,7 @@ use std::{
 };
 
 use jobcell_core::{OomLimit, Outcome, Report};
-use jobcell_tests::{Signal, Test, job, read, repeats, sh, tests, write};
+use jobcell_tests::{Need, Signal, Test, job, read, repeats, sh, tests, write};
 use serde_json::{Value, json};
 
 use crate::common::{HOG, MARK, assert_mib, assert_never_ran, out_of_memory, time};
@@ -27,7 +27,7 @@ pub const TESTS: &[Test] = tests![
     a_report_is_where_the_caller_named_it,
     a_report_may_go_to_a_pipe,
     a_report_that_cannot_be_written_is_refused_before_the_job,
-    the_peak_leaves_out_cached_names: Disk,
+    the_peak_leaves_out_cached_names: Disk + MemoryPeak,
     a_refusal_leaves_no_stale_report,
 ];
 
@@ -91,12 +91,14 @@ fn the_peak_counts_shared_memory() {
 fn the_peak_leaves_out_cache() {
     let usage = job("misbehave fill-alloc f 60 20 0").run().exited(0).usage;
     assert_mib(usage.memory_peak_bytes, 18, 28);
-    assert_mib(usage.memory_peak_with_cache_bytes, 70, 90);
+    // Samples are sure to see only what stays.
+    assert_mib(usage.memory_peak_with_cache_bytes, if Need::MemoryPeak.is_met() { 70 } else { 58 }, 90);
 }
 
 fn the_peak_of_an_oom_is_the_limit() {
     let usage = out_of_memory(&job(format!("--memory 32M {HOG}")).run(), OomLimit::Job).usage;
     assert_mib(usage.memory_peak_bytes, 30, 33);
+    assert_mib(usage.memory_peak_with_cache_bytes, 30, 33);
 }
 
 fn io_is_counted() {
