@@ -4,9 +4,10 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 
 use linux_raw_sys::{general as linux, ioctl};
 use rustix::{
-    io::Result,
+    io::{Errno, Result},
     mount::MountAttrFlags,
     net::{AddressFamily, SocketFlags, SocketType, socket_with},
+    process::{Resource, Rlimit, getrlimit, setrlimit},
 };
 
 use crate::call;
@@ -72,9 +73,23 @@ pub fn filter_devices(cgroup: impl AsFd, program: &[u64]) -> Result<()> {
     let load = [PROG_TYPE_DEVICE | (program.len() as u64) << 32, code as u64, licence as u64];
     // SAFETY: each array is the start of the `bpf_attr` of its command, and the first call gives a new descriptor.
     unsafe {
-        let loaded = rustix::io::retry_on_intr(|| call!(bpf, PROG_LOAD, load.as_ptr(), size_of_val(&load)))?;
+        let load = || rustix::io::retry_on_intr(|| call!(bpf, PROG_LOAD, load.as_ptr(), size_of_val(&load)));
+        let loaded = match load() {
+            Err(Errno::PERM) => with_most_locked_memory(load),
+            loaded => loaded,
+        }?;
         let loaded = OwnedFd::from_raw_fd(loaded as i32);
         let attach = [cgroup.as_fd().as_raw_fd() as u32, loaded.as_raw_fd() as u32, ATTACH_TYPE_DEVICE, ALLOW_MULTI];
         call!(bpf, PROG_ATTACH, attach.as_ptr(), size_of_val(&attach)).map(drop)
     }
+}
+
+/// Linux 5.10 counts all of root's programs, a page or more each, against the loader's limit, which is often 64 KiB.
+fn with_most_locked_memory<T>(work: impl FnOnce() -> T) -> T {
+    let before = getrlimit(Resource::Memlock);
+    let raise = |limit| setrlimit(Resource::Memlock, Rlimit { current: limit, maximum: limit });
+    let _ = raise(None).or_else(|_| raise(before.maximum));
+    let result = work();
+    let _ = setrlimit(Resource::Memlock, before);
+    result
 }

@@ -88,11 +88,11 @@ pub fn is_held(fd: impl AsFd, byte: u64) -> Result<bool> {
     lock_call(fd, linux::F_OFD_GETLK, linux::F_WRLCK, Some(byte)).map(|kind| kind != linux::F_UNLCK)
 }
 
-/// Whether BPF programs that filter devices or traffic are attached to this v2 cgroup itself. Only root may ask.
+/// Whether BPF programs that filter devices, traffic or ports are attached to this v2 cgroup itself. Only root may ask.
 pub fn has_cgroup_programs(cgroup: impl AsFd) -> bool {
     const PROG_QUERY: usize = 16;
-    const INGRESS_EGRESS_DEVICE: [u32; 3] = [0, 1, 6];
-    INGRESS_EGRESS_DEVICE.into_iter().any(|attach_type| {
+    const INGRESS_EGRESS_DEVICE_BIND: [u32; 4] = [0, 1, 6, 8];
+    INGRESS_EGRESS_DEVICE_BIND.into_iter().any(|attach_type| {
         // The kernel may write any part of its `bpf_attr`. Word 6 is the number of programs.
         let mut query = [0u32; 64];
         query[..2].copy_from_slice(&[cgroup.as_fd().as_raw_fd() as u32, attach_type]);

@@ -128,19 +128,21 @@ impl Dir {
         }
     }
 
-    /// Visits each line of a file of any length with short lines.
+    /// Visits each line of a file of any length. Those of over 2,000 bytes, such as a long list of groups, are left out.
     pub fn each_line(&self, name: impl Arg, mut visit: impl FnMut(&[u8])) -> Result<()> {
         let file = self.file(name, OFlags::RDONLY)?;
-        let (mut buffer, mut kept) = ([0; 2000], 0);
+        let (mut buffer, mut kept, mut is_cut) = ([0; 2000], 0, false);
         loop {
             let end = kept + io::read(&file, &mut buffer[kept..])?;
             if end == kept {
                 return Ok(());
             }
             let whole = buffer[..end].iter().rposition(|byte| *byte == b'\n').map_or(0, |at| at + 1);
-            buffer[..whole].split(|byte| *byte == b'\n').filter(|line| !line.is_empty()).for_each(&mut visit);
+            let lines = buffer[..whole].split(|byte| *byte == b'\n').skip(is_cut.into());
+            lines.filter(|line| !line.is_empty()).for_each(&mut visit);
             buffer.copy_within(whole..end, 0);
-            kept = end - whole;
+            is_cut = whole == 0 && (is_cut || end == buffer.len());
+            kept = if is_cut { 0 } else { end - whole };
         }
     }
 
@@ -180,4 +182,27 @@ pub fn fields<const N: usize>(text: &[u8], keys: [&str; N]) -> [Option<u64>; N] 
         }
     }
     values
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{io::Write, os::fd::AsRawFd};
+
+    use super::*;
+
+    #[test]
+    fn a_long_line_hides_no_other() {
+        for length in [1, 1993, 1994, 1999, 2000, 2001, 3999, 4000, 9000] {
+            let (long, (reader, mut writer)) = ("x".repeat(length), std::io::pipe().unwrap());
+            write!(writer, "first\n{long}\nlast\n").unwrap();
+            let (own, mut writer, mut lines) = (Dir::open("/proc/self/fd").unwrap(), Some(writer), Vec::new());
+            let visit = |line: &[u8]| {
+                // Only now, since opening a pipe without a writer would wait for one.
+                writer.take();
+                lines.push(line.len());
+            };
+            own.each_line(reader.as_raw_fd().to_string(), visit).unwrap();
+            assert_eq!(lines, if length < 2000 { vec![5, length, 4] } else { vec![5, 4] });
+        }
+    }
 }

@@ -17,8 +17,10 @@ const PATIENCE: Duration = Duration::from_secs(25);
 
 /// Whether systemd manages the cgroups that we see, and numbers processes as we do.
 pub fn is_running() -> bool {
+    // `hidepid` keeps a user from seeing process 1. The first PID namespace has the same number on every kernel.
+    let is_first = |_| std::fs::read_link("/proc/self/ns/pid").is_ok_and(|it| it == Path::new("pid:[4026531836]"));
     Path::new("/run/systemd/system").exists()
-        && std::fs::read("/proc/1/comm").is_ok_and(|name| name == b"systemd\n")
+        && std::fs::read("/proc/1/comm").map_or_else(is_first, |name| name == b"systemd\n")
         && std::fs::read_link("/proc/self").is_ok_and(|own| own == Path::new(&getpid().to_string()))
 }
 
@@ -69,15 +71,17 @@ impl Scope {
 
     /// Starts the scope with process `pid` in it.
     pub fn start(&self, name: &str, pid: i32) -> Result<Dir, Obstacle> {
-        let (unit, pid_text) = (format!("{name}.scope"), pid.to_string());
+        let (unit, pid_text, unlimited) = (format!("{name}.scope"), pid.to_string(), u64::MAX.to_string());
         let properties = [
             &["PIDs", "au", "1", &pid_text][..],
             &["Delegate", "b", "true"],
             &["Slice", "s", &self.slice_name],
             &["CollectMode", "s", "inactive-or-failed"],
+            // `DefaultTasksMax=` would cap the job below what it has asked for, and what its caller may have.
+            &["TasksMax", "t", &unlimited],
         ];
         call(
-            &[&["StartTransientUnit", "ssa(sv)a(sa(sv))", &unit, "fail", "4"], &properties.concat()[..], &["0"]]
+            &[&["StartTransientUnit", "ssa(sv)a(sa(sv))", &unit, "fail", "5"], &properties.concat()[..], &["0"]]
                 .concat(),
         )?;
         // The answer only says that the request is queued.

@@ -17,9 +17,14 @@ use rustix::io::{Errno, Result};
 
 use super::{Dir, Hierarchy, Host, LEAF, Obstacle, PREFIX, Place, Roles, Version, dir, lodge, systemd};
 
-/// The files that hold a limit, unless they are empty or begin with `max`.
-const LIMITS: [&str; 7] =
-    ["memory.max", "memory.high", "memory.swap.max", "cpu.max", "cpuset.cpus", "cpuset.mems", "io.max"];
+/// For each controller that jobs use, the files that hold a limit unless they are empty or begin with `max`.
+const LIMITS: [(&str, &[&str]); 5] = [
+    ("memory", &["memory.max", "memory.high", "memory.swap.max"]),
+    ("cpu", &["cpu.max"]),
+    ("cpuset", &["cpuset.cpus", "cpuset.mems"]),
+    ("io", &["io.max"]),
+    ("pids", &[]),
+];
 
 /// Where on v2 a caller's jobs go.
 #[derive(Debug)]
@@ -79,7 +84,7 @@ pub fn find_spot(
     if lasting
         && no_scope.is_none()
         && systemd::is_running()
-        && let Ok(Some(spot)) = in_scope(hierarchy, wanted)
+        && let Ok(Some(spot)) = in_scope(hierarchy, &own, wanted)
     {
         return spot;
     }
@@ -111,7 +116,7 @@ pub fn find_spot(
         (Some(spot), _) => Ok(spot),
         (None, Some(obstacle)) => Err(obstacle),
         (None, None) if under_systemd && !(controllers | required).is_empty() => {
-            in_scope(hierarchy, wanted)?.ok_or(stay)
+            in_scope(hierarchy, &own, wanted)?.ok_or(stay)
         }
         (None, None) => Err(stay),
     });
@@ -141,7 +146,7 @@ fn beside(
     let Ok(parent) = own.child(c"..").and_then(|parent| parent.check_delegated().map(|()| parent)) else {
         return Ok(None);
     };
-    let spare_pids = leave(&hierarchy.own, path)?;
+    let spare_pids = leave(&hierarchy.own, own, path)?;
     // What a slice passes on is for systemd to decide.
     let enabled = if under_systemd && (path == hierarchy.mount || systemd::is_slice(path)) {
         let enabled = parent.controllers("cgroup.subtree_control") & wanted;
@@ -158,31 +163,32 @@ fn beside(
 /// Gets more controllers for the cgroup of a job that runs jobs, which was made with only those that it needed itself.
 fn pass_down(path: &Path, dir: &Dir, roles: Roles, under_systemd: bool) {
     let above = path.parent().filter(|above| is_ours(path) && !(under_systemd && systemd::is_slice(above)));
-    if let Some((above, parent)) = above.zip(dir.child(c"..").ok()) {
+    if let Some((above, parent)) = above.and_then(|above| Some((above, dir.child(c"..").ok()?))) {
         pass_down(above, &parent, roles, under_systemd);
         let _ = enable(&parent, roles);
     }
 }
 
-fn in_scope(hierarchy: &Hierarchy, wanted: Roles) -> std::result::Result<Option<Spot>, Obstacle> {
+fn in_scope(hierarchy: &Hierarchy, own: &Dir, wanted: Roles) -> std::result::Result<Option<Spot>, Obstacle> {
     let Some((scope, available)) = systemd::Scope::near(hierarchy) else { return Ok(None) };
     let common: PathBuf = hierarchy.own.iter().zip(&scope.slice).take_while(|(a, b)| a == b).map(|(a, _)| a).collect();
-    let spare_pids = leave(&hierarchy.own, &common)?;
+    let spare_pids = leave(&hierarchy.own, own, &common)?;
     let spot = Spot::at(&scope.slice, wanted & available, None, false);
     Ok(Some(Spot { scope: Some(scope), spare_pids, ..spot }))
 }
 
-/// Checks that a job below `ancestor` escapes no limit of a caller in `own`. The one on processes, which systemd sets
-/// on everything, goes with the job instead: this returns what is left of it.
-fn leave(own: &Path, ancestor: &Path) -> std::result::Result<Option<u64>, Obstacle> {
+/// Checks that a job below `ancestor` escapes no limit of a caller in `own`, which is `from`. The one on processes, which
+/// systemd sets on everything, goes with the job instead: this returns what is left of it.
+fn leave(from: &Path, own: &Dir, ancestor: &Path) -> std::result::Result<Option<u64>, Obstacle> {
     let mut spare = None::<u64>;
-    for path in own.ancestors().take_while(|path| *path != ancestor) {
-        let dir = Dir::open(path).map_err(|errno| Obstacle::Unwritable(path.into(), errno))?;
-        let is_set = |text: &[u8]| dir::words(text).next().is_some_and(|word| word != b"max");
-        if let Some(file) = LIMITS.iter().find(|file| dir.read(**file, is_set) == Ok(true)) {
-            return Err(Obstacle::Bound(path.join(file)));
+    for path in from.ancestors().take_while(|path| *path != ancestor) {
+        let unusable = |errno| Obstacle::Unwritable(path.into(), errno);
+        let higher = (path != from).then(|| Dir::open(path)).transpose().map_err(unusable)?;
+        let dir = higher.as_ref().unwrap_or(own);
+        if let Some(file) = find_limit(path, dir).map_err(unusable)? {
+            return Err(Obstacle::Bound(file));
         }
-        if (is_ours(path) && !is_our_leaf(path)) || jobcell_sys::has_cgroup_programs(&dir) {
+        if (is_ours(path) && !is_our_leaf(path)) || jobcell_sys::has_cgroup_programs(dir) {
             return Err(Obstacle::Bound(path.into()));
         }
         if let Some(limit) = dir.number("pids.max").filter(|limit| *limit != u64::MAX) {
@@ -191,4 +197,30 @@ fn leave(own: &Path, ancestor: &Path) -> std::result::Result<Option<u64>, Obstac
         }
     }
     Ok(spare)
+}
+
+/// The file of a limit that is set on this cgroup, other than that on processes.
+fn find_limit(path: &Path, dir: &Dir) -> Result<Option<PathBuf>> {
+    let controllers = dir.read(c"cgroup.controllers", |list| String::from_utf8_lossy(list).into_owned())?;
+    let (mut files, mut others) = (Vec::<&str>::new(), Vec::new());
+    for controller in controllers.split_whitespace() {
+        match LIMITS.iter().find(|(known, _)| *known == controller) {
+            Some((_, its_files)) => files.extend(*its_files),
+            None => others.push(controller),
+        }
+    }
+    let is_set = |text: &[u8]| dir::words(text).next().is_some_and(|word| word != b"max");
+    let known = files.into_iter().find(|file| dir.read(*file, is_set) == Ok(true)).map(|file| path.join(file));
+    if known.is_some() || others.is_empty() {
+        return Ok(known);
+    }
+    // Huge pages, RDMA and the like have files such as `hugetlb.2MB.max`, with amounts alone or after keys. Where none is
+    // set, huge pages show a number near the greatest.
+    let has_amount = |text: &[u8]| {
+        let values = dir::words(text).filter_map(|word| word.rsplit(|byte| *byte == b'=').next());
+        values.filter_map(dir::number).any(|amount| amount < 1 << 62)
+    };
+    let names = std::fs::read_dir(path).into_iter().flatten().flatten().flat_map(|it| it.file_name().into_string());
+    let mut maxima = names.filter(|name| name.ends_with(".max") && others.iter().any(|it| name.starts_with(it)));
+    Ok(maxima.find(|name| dir.read(name.as_str(), has_amount) == Ok(true)).map(|name| path.join(name)))
 }

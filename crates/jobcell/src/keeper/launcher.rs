@@ -8,7 +8,7 @@ use std::{
     os::fd::{AsFd, BorrowedFd},
     sync::{
         OnceLock,
-        atomic::{AtomicI32, AtomicU32, Ordering::SeqCst},
+        atomic::{AtomicBool, AtomicI32, AtomicU32, Ordering::SeqCst},
     },
 };
 
@@ -62,6 +62,9 @@ struct Errand<'a> {
     gate: AtomicU32,
     /// Of the new process, once it exists.
     pid: AtomicI32,
+    /// Whether no other process can take its place. Where the keeper's own cgroup has ever been killed through
+    /// `cgroup.kill`, many kernels from 2025 on kill a process that is born in another, before its first instruction.
+    is_final: AtomicBool,
     failure: OnceLock<Failure>,
 }
 
@@ -90,8 +93,8 @@ impl<'a> Launcher<'a> {
         let args = if matches!(entry, Entry::Main) { plan.args.len() } else { LONGEST_GUEST_COMMAND };
         // No string is shorter than one byte.
         let table = Mapping::new((args + plan.env.len() + 4) * size_of::<usize>()).map_err(at(Step::Fork))?;
-        let (gate, pid, failure) = Default::default();
-        let errand = Errand { plan, keeper: process::getpid(), ignores_children, table, gate, pid, failure };
+        let (gate, pid, is_final, failure) = Default::default();
+        let errand = Errand { plan, keeper: process::getpid(), ignores_children, table, gate, pid, is_final, failure };
         let doors = Doors { parents: parents.iter().map(AsFd::as_fd).collect(), stdio, entry };
         // SAFETY: a keeper has all signals blocked, `launch` keeps its rules, the descriptors are the launcher's own
         // copies, and the plan outlives every process that the keeper has started.
@@ -139,7 +142,11 @@ impl Launcher<'_> {
 
     /// Waits until the process exists or never will. That takes a millisecond; after a second we give up.
     pub fn await_birth(&self) {
-        persist(|| self.pid().is_some() || self.failure().is_some() || self.gone[0]);
+        persist(|| self.is_final() && self.pid().is_some() || self.failure().is_some() || self.gone[0]);
+    }
+
+    fn is_final(&self) -> bool {
+        self.child.is_final.load(SeqCst)
     }
 
     pub fn failure(&self) -> Option<Failure> {
@@ -151,6 +158,8 @@ impl Launcher<'_> {
         if pid == self.child.pid() && !self.gone[0] {
             self.gone[0] = true;
             self.pid().is_none()
+        } else if !self.is_final() && self.child.pid.compare_exchange(pid.as_raw_pid(), 0, SeqCst, SeqCst).is_ok() {
+            self.gone[0]
         } else {
             Some(pid) == self.pid() && !std::mem::replace(&mut self.gone[1], true)
         }
@@ -228,6 +237,7 @@ impl Errand<'_> {
         };
         let attempt = |cgroup: Option<BorrowedFd>| {
             let settle_in = || {
+                self.is_final.store(true, SeqCst);
                 enter::join(&plan.blueprint, &doors.parents, cgroup.is_some()).map_err(at(Step::Join))?;
                 if guest.is_none() {
                     if !plan.namespaces {
@@ -241,11 +251,14 @@ impl Errand<'_> {
             // SAFETY: all signals are blocked, and `become_job` keeps the rules of a keeper.
             unsafe { jobcell_sys::vfork_sibling(cgroup, &self.pid, become_job) }
         };
-        let birthplace = enter::birthplace(&plan.blueprint, &doors.parents).map_err(at(Step::Join))?;
-        match attempt(birthplace.as_ref().map(AsFd::as_fd)) {
-            Err(Errno::NOSYS) => attempt(None),
-            result => result,
+        if let Some(birthplace) = enter::birthplace(&plan.blueprint, &doors.parents).map_err(at(Step::Join))? {
+            match attempt(Some(birthplace.as_fd())) {
+                Ok(()) if !self.is_final.load(SeqCst) => self.pid.store(0, SeqCst),
+                Err(Errno::NOSYS) => {}
+                result => return result.map_err(at(Step::Fork)),
+            }
         }
-        .map_err(at(Step::Fork))
+        self.is_final.store(true, SeqCst);
+        attempt(None).map_err(at(Step::Fork))
     }
 }

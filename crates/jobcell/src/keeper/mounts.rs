@@ -73,8 +73,9 @@ pub fn build(plan: &Plan, Confinement { layout, maps_owners, .. }: &Confinement)
     rights.restore().map_err(at(Step::User))
 }
 
+/// A kernel that is too old is no excuse: the job would silently get the host's resolver.
 fn excuse<T: Default>(mount: &Mount, result: Result<T>) -> Result<T> {
-    result.or_else(|errno| if mount.optional { Ok(T::default()) } else { Err(errno) })
+    result.or_else(|errno| if mount.optional && errno != Errno::NOSYS { Ok(T::default()) } else { Err(errno) })
 }
 
 /// Enters the directory that the job begins in. A sandbox that cannot see it begins in its `/tmp`.

@@ -18,16 +18,16 @@ use serde_json::{Value, json};
 use crate::{common::*, shared};
 
 pub const TESTS: &[Test] = tests![
-    jobs_talk_over_a_bridge_and_through_a_port: Native,
-    names_are_resolved_inside: Native,
-    del_follows_add_after_a_crash: Native,
-    a_cancel_or_crash_at_any_time_leaves_nothing: Native,
-    overlapping_jobs_never_stall: Native,
-    plugins_are_chained_and_undone_in_reverse,
-    a_plugin_that_hangs_is_bounded,
-    a_failed_del_is_reported_and_tried_again,
-    mistakes_are_named,
-    a_member_joins_only_shared_networks,
+    jobs_talk_over_a_bridge_and_through_a_port: Native + Confinement,
+    names_are_resolved_inside: Native + Confinement,
+    del_follows_add_after_a_crash: Native + Confinement,
+    a_cancel_or_crash_at_any_time_leaves_nothing: Native + Confinement,
+    overlapping_jobs_never_stall: Native + Confinement,
+    plugins_are_chained_and_undone_in_reverse: Confinement,
+    a_plugin_that_hangs_is_bounded: Confinement,
+    a_failed_del_is_reported_and_tried_again: Confinement,
+    mistakes_are_named: Confinement,
+    a_member_joins_only_shared_networks: Confinement,
 ];
 
 const SETTINGS: &str = "export JOBCELL_HOME=$HOME/home NETCONFPATH=$HOME/networks CNI_PATH=$HOME:/usr/lib/cni";

@@ -6,8 +6,8 @@ use crate::common::*;
 
 pub const TESTS: &[Test] = tests![
     only_the_named_devices_can_be_opened,
-    a_sandbox_gets_the_named_devices,
-    a_gpu_goes_to_one_job_at_a_time,
+    a_sandbox_gets_the_named_devices: Confinement,
+    a_gpu_goes_to_one_job_at_a_time: Confinement,
     a_gpu_is_free_once_its_holder_has_died,
     racing_jobs_never_share_a_gpu,
 ];
@@ -37,6 +37,8 @@ fn only_the_named_devices_can_be_opened() {
     let ended = job("--device /dev/one:r sh -c 'head -c1 /dev/zero >/dev/null; cat /dev/one; : >/dev/one'").run();
     assert!(ended.stderr.contains("such device") && ended.stderr.contains("not permitted"), "{ended}");
     job("--device /dev/one mknod /dev/copy c 60 11").run().exited(1);
+    let frugal = job("--device /dev/one sh -c 'ulimit -l'").through("prlimit --memlock=0:").run();
+    assert_eq!(frugal.output(), "0");
     job("--device open true").run().refused("is no device");
     job("--device /dev/one true").as_user().run().refused("only root");
 }

@@ -2,11 +2,15 @@
 
 use std::{collections::BTreeSet, net::TcpListener};
 
-use jobcell_tests::{Signal, Test, job, tests};
+use jobcell_tests::{Need, Signal, Test, job, tests};
 
 use crate::common::*;
 
-pub const TESTS: &[Test] = tests![only_the_hosts_network_reaches_the_host, each_job_gets_ports_of_its_own];
+pub const TESTS: &[Test] = tests![
+    only_the_hosts_network_reaches_the_host: Confinement,
+    each_job_gets_ports_of_its_own,
+    a_job_is_confined_wholly_or_not_at_all,
+];
 
 fn only_the_hosts_network_reaches_the_host() {
     leave_the_hosts_network();
@@ -41,4 +45,15 @@ fn each_job_gets_ports_of_its_own() {
     job(format_args!("--port {taken} true")).run().exited(0);
     job("--port 8080:80 true").run().refused("cannot be mapped");
     job("--sandbox --port http true").run().refused("needs a network");
+}
+
+fn a_job_is_confined_wholly_or_not_at_all() {
+    for options in ["--network none", "--sandbox"] {
+        let ended = job(format_args!("{options} true")).run();
+        if Need::Confinement.is_met() {
+            ended.exited(0);
+        } else {
+            ended.refused("Linux 5.12");
+        }
+    }
 }

@@ -8,13 +8,13 @@ use jobcell_tests::{Process, Signal, Test, job, read, scratch, sh, tests, wait_f
 use crate::common::*;
 
 pub const TESTS: &[Test] = tests![
-    the_job_sees_only_its_root_and_changes_nothing,
-    a_writable_root_keeps_the_changes,
-    no_link_leads_a_target_outside,
-    an_outsider_in_the_root_delays_nothing,
-    many_layers_stack_in_order,
-    a_guest_has_the_same_root,
-    a_root_can_be_sandboxed,
+    the_job_sees_only_its_root_and_changes_nothing: Confinement,
+    a_writable_root_keeps_the_changes: Confinement,
+    no_link_leads_a_target_outside: Confinement,
+    an_outsider_in_the_root_delays_nothing: Confinement,
+    many_layers_stack_in_order: Confinement,
+    a_guest_has_the_same_root: Confinement,
+    a_root_can_be_sandboxed: Confinement,
 ];
 
 fn the_job_sees_only_its_root_and_changes_nothing() {

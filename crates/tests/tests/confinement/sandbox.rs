@@ -8,20 +8,20 @@ use jobcell_tests::{Signal, Terminal, Test, job, sh, tests, write};
 use crate::common::*;
 
 pub const TESTS: &[Test] = tests![
-    compilers_and_interpreters_run: Native,
-    cargo_builds_with_its_toolchain_as_a_volume: Native,
-    the_host_is_read_only,
-    homes_and_other_jobs_are_hidden,
-    it_has_no_privileges_and_a_clean_environment,
-    ways_out_are_closed,
-    unix_sockets_can_be_allowed,
-    a_volume_is_writable_and_keeps_its_owner: Disk,
-    it_starts_in_the_callers_directory_if_it_sees_that,
-    it_cannot_signal_its_caller_or_fake_its_end,
-    limits_hold,
-    the_scratch_is_writable_and_no_other_is_seen,
-    the_keys_of_a_terminal_work,
-    a_guest_is_in_the_sandbox_too,
+    compilers_and_interpreters_run: Native + Confinement,
+    cargo_builds_with_its_toolchain_as_a_volume: Native + Confinement,
+    the_host_is_read_only: Confinement,
+    homes_and_other_jobs_are_hidden: Confinement,
+    it_has_no_privileges_and_a_clean_environment: Confinement,
+    ways_out_are_closed: Confinement,
+    unix_sockets_can_be_allowed: Confinement,
+    a_volume_is_writable_and_keeps_its_owner: Disk + Confinement,
+    it_starts_in_the_callers_directory_if_it_sees_that: Confinement,
+    it_cannot_signal_its_caller_or_fake_its_end: Confinement,
+    limits_hold: Confinement,
+    the_scratch_is_writable_and_no_other_is_seen: Confinement,
+    the_keys_of_a_terminal_work: Confinement,
+    a_guest_is_in_the_sandbox_too: Confinement,
 ];
 
 const PRIVILEGES: &str = r#"grep -E "^(Cap|NoNewPrivs|Seccomp:)" /proc/self/status | cut -f2 | tr -s 0 | xargs"#;

@@ -7,10 +7,10 @@ use jobcell_tests::{Ended, Running, Signal, Test, read, sh, tests, wait_until, w
 use crate::common::*;
 
 pub const TESTS: &[Test] = tests![
-    a_member_mounts_nothing_that_they_cannot_reach,
+    a_member_mounts_nothing_that_they_cannot_reach: Confinement,
     a_members_volumes_are_their_own,
     a_members_mounts_fool_no_set_id_program,
-    an_ordinary_users_agent_has_sandboxes,
+    an_ordinary_users_agent_has_sandboxes: Confinement,
     a_queued_job_gets_only_the_gpus_that_it_asks_for,
 ];
 

@@ -9,10 +9,10 @@ use crate::common::*;
 
 pub const TESTS: &[Test] = tests![
     a_path_appears_at_its_target,
-    read_only_holds_for_the_mounts_below_too,
+    read_only_holds_for_the_mounts_below_too: Confinement,
     a_new_target_leaves_the_host_as_it_is,
     a_tmpfs_is_capped_and_ends_with_the_job,
-    a_named_volume_outlives_the_job,
+    a_named_volume_outlives_the_job: Confinement,
     the_order_of_nested_volumes_does_not_matter,
     mistakes_are_named,
     without_namespaces_the_job_is_refused,

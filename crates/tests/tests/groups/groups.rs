@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jobcell::{Command, JobSpec, Member, OomLimit, Outcome};
-use jobcell_tests::{Signal, Test, jitter, read, repeats, sh, tests, wait_until, wait_until_clean};
+use jobcell_tests::{Process, Signal, Test, jitter, read, repeats, sh, tests, wait_until, wait_until_clean};
 
 use crate::{group, job, outcomes};
 
@@ -12,9 +12,10 @@ pub const TESTS: &[Test] = tests![
     one_failure_stops_the_rest_and_finalizers_still_run,
     nothing_starts_if_one_member_is_refused,
     members_share_the_limits_and_have_their_own,
+    members_stay_on_the_groups_cpus: Controller("cpuset") + TwoCpus,
     a_cancel_leaves_the_finalizers_their_grace,
     each_of_many_members_has_a_report,
-    members_share_a_port_or_a_private_loopback,
+    members_share_a_port_or_a_private_loopback: Confinement,
     a_group_may_be_canceled_or_its_steward_killed_at_any_instant,
     mistakes_are_refused_by_name,
     the_library_runs_and_controls_a_group,
@@ -72,6 +73,13 @@ fn members_share_the_limits_and_have_their_own() {
     assert_eq!(outcomes(&report), "a:canceled b:out_of_memory");
     let report = group("", &[("a", "sleep 99", "timeout = 0.1")]).run().outcome(Outcome::TimedOut, 124);
     assert_eq!(outcomes(&report), "a:timed_out");
+}
+
+fn members_stay_on_the_groups_cpus() {
+    let allowed = Process::new(std::process::id()).status("Cpus_allowed_list");
+    let cpu = allowed.split(['-', ',']).next().expect("a CPU");
+    let ended = group(&format!("cpuset = {cpu}"), &[("only", "grep Cpus_allowed_list /proc/self/status", "")]).run();
+    assert_eq!(ended.output(), format!("Cpus_allowed_list:\t{cpu}"));
 }
 
 fn a_cancel_leaves_the_finalizers_their_grace() {

@@ -12,8 +12,8 @@ use crate::{
 };
 
 pub const TESTS: &[Test] = tests![
-    members_and_attempts_each_have_an_unchanged_image,
-    a_server_and_its_client_on_a_bridge_leave_nothing_however_they_end: Native,
+    members_and_attempts_each_have_an_unchanged_image: Confinement,
+    a_server_and_its_client_on_a_bridge_leave_nothing_however_they_end: Native + Confinement,
 ];
 
 fn members_and_attempts_each_have_an_unchanged_image() {

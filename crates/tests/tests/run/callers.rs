@@ -26,6 +26,8 @@ pub const TESTS: &[Test] = tests![
     a_nested_job_gets_a_controller_that_the_outer_did_not_need,
     a_timeout_needs_no_proc,
     a_nice_caller_gets_a_low_weight,
+    a_limit_on_huge_pages_is_never_escaped: V2 + Controller("hugetlb"),
+    a_cgroup_that_was_once_killed_starts_jobs: V2,
 ];
 
 fn the_callers_memory_limit_holds() {
@@ -203,4 +205,30 @@ fn a_nice_caller_gets_a_low_weight() {
     let weight = files.map(|file| read(file).trim().parse::<u32>().unwrap()).min();
     assert!(weight.is_some_and(|weight| weight < usual / 20), "{weight:?}");
     running.end_with(Signal::TERM).outcome(Outcome::Canceled, 143);
+}
+
+fn a_limit_on_huge_pages_is_never_escaped() {
+    let caller = Cgroup::new("limited");
+    let company = sh(format!("exec {WAITER}")).under(&caller).start().ready();
+    write(caller.dir("hugetlb").join("hugetlb.2MB.max"), "0");
+    job(format!("--memory 16M {MARK}")).under(&caller).run().refused("hugetlb.2MB.max");
+    assert_never_ran();
+    company.end_with(Signal::TERM).status(143);
+}
+
+/// Many kernels then kill each process that is born from it into another cgroup.
+fn a_cgroup_that_was_once_killed_starts_jobs() {
+    let caller = Cgroup::new("killed");
+    let kill = caller.dir("memory").join("cgroup.kill");
+    if kill.exists() {
+        write(kill, "1");
+    }
+    let company = sh(format!("exec {WAITER}")).under(&caller).start().ready();
+    for mode in MODES {
+        let ended = job(format!("{mode} --memory 16M sh -c 'echo once; cat /proc/self/cgroup; exit 3'"));
+        let ended = ended.under(&caller).run();
+        assert_eq!(ended.exited(3).cleanup.stragglers, 0);
+        assert!(ended.stdout.starts_with("once\n") && ended.stdout.ends_with("/job\n"), "{ended}");
+    }
+    company.end_with(Signal::TERM).status(143);
 }

@@ -51,8 +51,8 @@ fn jobs_outlive_a_restart_and_an_upgrade() {
     }
     jobs.iter().for_each(|(_, id, _)| wait_for_file(id));
 
-    sh("systemctl restart jobcell").run().status(0);
-    by("owner", "systemctl --user restart jobcell").run().status(0);
+    sh("systemctl daemon-reload && systemctl restart jobcell").run().status(0);
+    by("owner", "sh -c 'systemctl --user daemon-reload && systemctl --user restart jobcell'").run().status(0);
     let before = jobs.map(|(user, ..)| agent(user));
     dpkg(&install);
     assert!(!before.into_iter().any(Process::is_alive), "the upgrade left an old agent running");

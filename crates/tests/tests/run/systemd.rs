@@ -10,6 +10,7 @@ use crate::{
 
 pub const TESTS: &[Test] = tests![
     a_user_gets_limits_with_no_set_up: Systemd,
+    a_user_who_cannot_see_systemd_gets_a_scope_without_a_cap: Systemd,
     a_users_job_is_transparent: Systemd,
     a_users_job_is_cleaned_up_after_its_runner_is_killed: Systemd,
     a_users_job_stays_under_the_limit_of_its_session: Systemd,
@@ -46,6 +47,12 @@ fn a_user_gets_limits_with_no_set_up() {
     out_of_memory(&in_session("tester", job(format!("--memory 16M --cpus 1 --pids 9 {HOG}"))).run(), OomLimit::Job);
     let usage = in_session("tester", job("misbehave alloc 8")).run().exited(0).usage;
     assert!(usage.memory_peak_bytes.is_some(), "a job without limits is measured too: {usage:?}");
+}
+
+fn a_user_who_cannot_see_systemd_gets_a_scope_without_a_cap() {
+    let hidden = r#"unshare --mount sh -c 'mount -t proc -o hidepid=invisible proc /proc && exec "$@"' sh"#;
+    let cap = r#"--memory 64M sh -c 'cat /sys/fs/cgroup$(sed "s/0:://; s/scope.*/scope/" /proc/self/cgroup)/pids.max'"#;
+    assert_eq!(in_session("tester", job(cap).through(hidden)).run().output(), "max");
 }
 
 fn a_users_job_is_transparent() {
