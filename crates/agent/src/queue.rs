@@ -32,7 +32,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use jobcell::pool::{Identity, Pool, Watch};
+use jobcell::pool::{Identity, Pool, Variables, Watch};
 use rustix::event::epoll;
 use tokio::sync::oneshot;
 
@@ -131,6 +131,8 @@ pub struct Queue {
     touched: HashSet<i64>,
     waiters: Vec<(Scope, oneshot::Sender<()>)>,
     ledger: views::Ledger,
+    /// The submission of the job that started last, and its environment.
+    last_inherited: Option<(i64, Variables)>,
 }
 
 impl Queue {
@@ -153,6 +155,7 @@ impl Queue {
             touched: HashSet::new(),
             waiters: Vec::new(),
             ledger: Default::default(),
+            last_inherited: None,
         })
     }
 

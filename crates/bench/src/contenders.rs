@@ -54,6 +54,12 @@ pub fn jobcell() -> Command {
     jobcell_run(&["--memory", "128M", "--cpus", "1", "--pids", "256", TRUE])
 }
 
+pub fn library_job() -> jobcell::Command {
+    let mut job = jobcell::Command::new(TRUE);
+    job.memory(jobcell::Size::mib(128)).cpus(1.0).pids(256);
+    job
+}
+
 pub fn floor() -> Command {
     let mut command = Command::new(concat!(env!("OUT_DIR"), "/floor"));
     command.args([if is_v2() { "un" } else { "cn" }, TRUE]);

@@ -3,7 +3,7 @@
 use std::{process::Command, thread, time::Duration};
 
 use crate::{
-    contenders::{Bundle, TRUE, floor, jobcell, launch},
+    contenders::{Bundle, floor, jobcell, launch, library_job},
     measure::{Target, judge, medians, time},
 };
 
@@ -35,8 +35,7 @@ pub fn after_a_rest() {
 
 pub fn through_the_library() {
     println!("one job after another, from one thread of a Rust program");
-    let mut job = jobcell::Command::new(TRUE);
-    job.memory(jobcell::Size::mib(128)).cpus(1.0).pids(256);
+    let mut job = library_job();
     let mut library = || time(|| assert!(job.run().expect("cannot run the job").success()));
     let mut floor = floor();
     let [library, floor] = medians(12, 50, [("Command::run", &mut library), ("floor", &mut || launch(&mut floor))]);

@@ -2,7 +2,9 @@
 
 mod condor;
 mod contenders;
+mod doors;
 mod kill;
+mod large;
 mod launch;
 mod measure;
 mod nomad;
@@ -33,6 +35,12 @@ const SECTIONS: &[(&str, fn())] = &[
     ("restart", queue::restart),
     ("million", queue::a_million_jobs),
     ("output", queue::output),
+    ("doors", doors::into_the_queue),
+    ("mounts", large::many_mounts),
+    ("environment", large::a_large_environment),
+    ("caller", large::a_large_caller),
+    ("crowd", large::a_crowd),
+    ("log", large::a_large_log),
     ("views", views::at_100_000_jobs),
     ("condor-parse", condor::parsing),
     ("condor-pool", condor::beside_a_pool),

@@ -58,6 +58,11 @@ impl fmt::Display for Target {
     }
 }
 
+/// Prints a figure that has no target.
+pub fn show(what: &str, figure: f64) {
+    println!("  {what:<44}{figure:>9.3}");
+}
+
 /// Prints a figure beside its target.
 pub fn judge(what: &str, figure: f64, target: Target) {
     let met = match target {

@@ -14,11 +14,11 @@ use tempfile::TempDir;
 
 use crate::{
     contenders::{Bundle, TRUE, floor, launch, product},
-    measure::{Target, judge, medians, time},
+    measure::{Target, judge, medians, show, time},
     watch::time_on_cpu,
 };
 
-const LIMITS: &str = "--memory 128M --cpus 1 --pids 256";
+pub const LIMITS: &str = "--memory 128M --cpus 1 --pids 256";
 
 /// An agent in a home of its own.
 pub struct Agent {
@@ -43,6 +43,18 @@ impl Agent {
         let mut command = Command::new(product("jobcell"));
         command.args(words.split_whitespace()).env("JOBCELL_HOME", self.home.path()).stdout(Stdio::null());
         command
+    }
+
+    pub fn curl(&self) -> Command {
+        let mut curl = Command::new("curl");
+        curl.args(["-sSf", "--unix-socket"]).arg(self.path("agent.sock"));
+        curl
+    }
+
+    /// Returns once every job has ended.
+    pub fn kill_all(&self) {
+        self.run("kill --all");
+        self.command("wait --all").stderr(Stdio::null()).status().expect("jobcell");
     }
 
     pub fn run(&self, words: &str) -> Duration {
@@ -71,7 +83,8 @@ impl Agent {
     /// Starts this many jobs that sleep, and gives the time until the last of them runs.
     pub fn fill(&self, count: usize) -> Duration {
         let taken = time(|| {
-            self.run(&format!("submit --id sleepers --array 1-{count} {LIMITS} --request-memory 1M sleep 600"));
+            let requests = "--request-memory 1M --request-cpus 0.1";
+            self.run(&format!("submit --id sleepers --array 1-{count} {LIMITS} {requests} sleep 600"));
             let mut inside = self.command(&format!("exec sleepers:{count} {TRUE}"));
             while !inside.stderr(Stdio::null()).status().expect("jobcell").success() {
                 thread::sleep(Duration::from_millis(20));
@@ -84,8 +97,7 @@ impl Agent {
 
 impl Drop for Agent {
     fn drop(&mut self) {
-        self.run("kill --all");
-        self.command("wait --all").stderr(Stdio::null()).status().expect("jobcell");
+        self.kill_all();
         self.end(Signal::TERM);
         let pool = format!(
             "{:x}",
@@ -258,14 +270,19 @@ pub fn output() {
             agent.run("rm --all");
             taken
         };
-        let mut redirected = || {
-            let taken =
-                launch(Command::new("env").args(printer.split(' ')).stdout(fs::File::create(&file).expect("a file")));
-            fs::remove_file(&file).expect("the file");
-            taken
-        };
-        let names = ["into the job's log", "redirected to a file"].map(|place| format!("{what}, {place}"));
-        let [logged, redirected] = medians(7, 1, [(&names[0], &mut logged), (&names[1], &mut redirected)]);
+        let [mut redirected, mut piped] = ["", "| cat"].map(|pipe| {
+            let (mut shell, file) = (Command::new("sh"), &file);
+            shell.args(["-c", &format!("{printer} {pipe} >$0")]).arg(file);
+            move || {
+                let taken = launch(&mut shell);
+                fs::remove_file(file).expect("the file");
+                taken
+            }
+        });
+        let names = ["into the job's log", "redirected to a file", "through cat"].map(|way| format!("{what}, {way}"));
+        let [logged, redirected, piped] =
+            medians(7, 1, [(&names[0], &mut logged), (&names[1], &mut redirected), (&names[2], &mut piped)]);
+        show("times the speed through cat", piped / logged);
         judge("of the speed of a redirect", redirected / logged, Target::AtLeast(0.9));
     }
 }

@@ -140,8 +140,8 @@ impl JobSpec {
     /// Gives the job those of its submitter's `variables` that it inherits and does not set.
     pub fn inherit(&mut self, mut variables: BTreeMap<Text, Text>) {
         variables.retain(|name, _| self.inherits(name) && !self.env.contains_key(name));
-        // A member with an image of its own inherits fewer than the others.
-        if self.member.iter().any(|member| member.job.image.is_some()) {
+        // A member with an image or a user of its own inherits fewer than the others.
+        if self.member.iter().any(|member| member.job.image.is_some() || member.job.user.is_some()) {
             self.member.iter_mut().for_each(|member| member.job.inherit(variables.clone()));
         } else {
             self.env.append(&mut variables);

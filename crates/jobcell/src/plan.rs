@@ -15,6 +15,7 @@ use crate::{
     Error,
     cgroup::{Blueprint, Host, Roles, Site, Version, needs, reread},
     confine::{self, Additions, Confinement, Lease},
+    pool::Variables,
     record::Record,
     user::{Account, Identity},
 };
@@ -115,6 +116,8 @@ pub struct Order<'a> {
     pub signal_mask: Set,
     /// Who asked for the job, if not the caller.
     pub submitter: Option<&'a Identity>,
+    /// The submitter's variables.
+    pub inherited: Option<&'a Variables>,
     account: Option<Account>,
     launched: Duration,
 }
@@ -125,7 +128,16 @@ impl<'a> Order<'a> {
         let account = Account::of(spec)?;
         let namespaces =
             !spec.no_namespaces && (rustix::process::geteuid().is_root() || confine::needs_namespaces(spec).is_some());
-        Ok(Self { spec, owner, namespaces, signal_mask, submitter: None, account, launched: jobcell_sys::now() })
+        Ok(Self {
+            spec,
+            owner,
+            namespaces,
+            signal_mask,
+            submitter: None,
+            inherited: None,
+            account,
+            launched: jobcell_sys::now(),
+        })
     }
 
     fn stranger(&self) -> Option<&Identity> {
@@ -209,33 +221,34 @@ impl<'a> Order<'a> {
 
     /// The job's variables, in the caller's order, and its `PATH`. Those that are `imposed` replace any others.
     fn environment(&self, imposed: &[(Text, Text)]) -> (Vec<u8>, Vec<u8>) {
+        fn borrowed<'a>((name, value): (&'a Text, &'a Text)) -> (&'a OsStr, &'a OsStr) {
+            (name, value)
+        }
         let spec = self.spec;
-        let inherits = !spec.clear_env && !matches!(self.owner, Owner::Pool { .. });
-        let account = self.account.as_ref().map_or(&[][..], |account| &account.variables);
-        let is_free = |name: &Text| imposed.iter().all(|(taken, _)| taken != name);
-        let is_kept = |name: &Text| is_free(name) && !spec.env.contains_key(name) && !spec.unset_env.contains(name);
+        let is_callers = !spec.clear_env && !matches!(self.owner, Owner::Pool { .. });
+        let callers: Vec<_> = is_callers.then(std::env::vars_os).into_iter().flatten().collect();
+        let inherited = (callers.iter().map(|(name, value)| (&**name, &**value)))
+            .chain(self.inherited.into_iter().flat_map(Variables::iter))
+            .filter(|(name, _)| spec.inherits(name) && !spec.env.contains_key(*name));
+        let users = (self.account.iter().flat_map(|account| &account.variables).map(|(name, value)| (name, value)))
+            .filter(|(name, _)| !spec.env.contains_key(*name) && !spec.unset_env.contains(name));
+        let variables = (inherited.chain(users.chain(&spec.env).map(borrowed)))
+            .filter(|(name, _)| imposed.iter().all(|(taken, _)| taken.0 != *name))
+            .chain(imposed.iter().map(|(name, value)| borrowed((name, value))));
         let (mut env, mut search_path) = (Vec::with_capacity(4096), None);
-        let mut add = |name: &Text, value: &Text| {
-            env.extend([name.as_bytes(), b"=", value.as_bytes(), b"\0"].into_iter().flatten());
-            if name.0 == "PATH" {
-                search_path.get_or_insert_with(|| value.as_bytes().to_vec());
-            }
-        };
-        for (name, value) in inherits.then(std::env::vars_os).into_iter().flatten().map(|(a, b)| (Text(a), Text(b))) {
-            if is_kept(&name) && spec.inherits(&name) && account.iter().all(|(replaced, _)| *replaced != name) {
-                add(&name, &value);
+        for (name, value) in variables {
+            [name.as_bytes(), b"=", value.as_bytes(), b"\0"].into_iter().for_each(|part| env.extend(part));
+            if name == "PATH" {
+                search_path.get_or_insert(value.as_bytes());
             }
         }
-        account.iter().filter(|(name, _)| is_kept(name)).for_each(|(name, value)| add(name, value));
-        spec.env.iter().filter(|(name, _)| is_free(name)).for_each(|(name, value)| add(name, value));
-        imposed.iter().for_each(|(name, value)| add(name, value));
-        (env, search_path.unwrap_or_else(|| DEFAULT_PATH.into()))
+        (env, search_path.unwrap_or(DEFAULT_PATH).into())
     }
 }
 
 /// Each text followed by NUL.
 pub fn joined(texts: &[Text]) -> Vec<u8> {
-    texts.iter().flat_map(|text| [text.as_bytes(), b"\0"]).flatten().copied().collect()
+    texts.iter().flat_map(|text| [text.as_bytes(), b"\0"]).collect::<Vec<_>>().concat()
 }
 
 pub fn c_path(path: impl AsRef<OsStr>) -> Result<CString, Error> {

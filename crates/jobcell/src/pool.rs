@@ -11,6 +11,7 @@ mod piping;
 mod room;
 mod sentry;
 mod starter;
+mod variables;
 mod watch;
 
 use std::{
@@ -29,7 +30,9 @@ use rustix::{io::Errno, process::Resource};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::piping::Piping;
-pub use self::{capacity::Capacity, room::has_room_for_guest, starter::run_starter, watch::Watch};
+pub use self::{
+    capacity::Capacity, room::has_room_for_guest, starter::run_starter, variables::Variables, watch::Watch,
+};
 use self::{
     files::Files,
     message::{Hello, Message, Ready},
@@ -58,7 +61,7 @@ pub struct Logs {
     pub numbered_from: Option<u32>,
 }
 
-/// A job for a pool. It inherits nothing: its variables are those of the spec, and it has no input.
+/// A job for a pool. It has no input, and nothing of the process that starts it.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Launch {
     /// What to run.
@@ -66,6 +69,9 @@ pub struct Launch {
     /// Who has asked for it. Unless that is the pool's own user, the job runs as them, and can set no rlimit and enter
     /// no directory that they cannot.
     pub identity: Option<Identity>,
+    /// The submitter's environment, which the job inherits as far as its spec lets it.
+    #[serde(skip)]
+    pub inherited: Variables,
     /// The job's file mode mask.
     pub umask: u32,
     /// Where its output goes.
@@ -146,10 +152,11 @@ impl Pool {
         let prepared = Cow::Borrowed(&launch.spec.prepared);
         let message = Message::Start { key: key.into(), launch: Box::new(Cow::Borrowed(launch)), prepared };
         let mut starter = self.starter();
-        if message::send(&starter.socket, &message, Some(theirs.as_fd())).is_err() {
+        let send = |to: &Starter| message::send_with(&to.socket, &message, &launch.inherited.0, Some(theirs.as_fd()));
+        if send(&starter).is_err() {
             let _ = starter.process.kill().and_then(|()| starter.process.wait());
             *starter = Starter::spawn(&self.program, &self.hello)?.0;
-            message::send(&starter.socket, &message, Some(theirs.as_fd())).map_err(Error::io("reach the starter"))?;
+            send(&starter).map_err(Error::io("reach the starter"))?;
         }
         Ok(Watch::new(ours, key, &self.files))
     }
@@ -216,7 +223,7 @@ impl Starter {
             let process = command.spawn()?;
             drop(command);
             message::send(&socket, hello, None)?;
-            let (ready, _): (Result<Ready, String>, _) = message::receive(&socket)?;
+            let ready: Result<Ready, String> = message::receive(&socket)?.message;
             Ok((Self { socket, process }, ready))
         };
         let (starter, ready) = spawn().map_err(Error::io(format_args!("start {}", program.display())))?;

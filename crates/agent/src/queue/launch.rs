@@ -10,7 +10,7 @@ use std::{
 use jiff::Timestamp;
 use jobcell::{
     CleanupState, Cpus, JobSpec, Outcome, Report, Resize, Size, Text,
-    pool::{Launch, Logs, Watch},
+    pool::{Launch, Logs, Variables, Watch},
 };
 use rustix::event::{Timespec, epoll};
 
@@ -106,11 +106,22 @@ impl Queue {
         cpus.map(|cpus| most.map_or(cpus, |most| cpus.min(most)))
     }
 
+    /// What the jobs of a submission inherit. `None` if its record is damaged.
+    fn inherited(&mut self, batch: i64) -> Result<Option<Variables>> {
+        if self.last_inherited.as_ref().is_none_or(|(last, _)| *last != batch) {
+            // A job that submits another does not pass its own index on.
+            let is_passed_on = |(name, _): &(Text, Text)| name.0 != "JOBCELL_INDEX";
+            let variables = self.store.environment(batch)?.map(|all| all.into_iter().filter(is_passed_on).collect());
+            self.last_inherited = variables.map(|variables| (batch, variables));
+        }
+        Ok(self.last_inherited.as_ref().map(|(_, variables)| variables.clone()))
+    }
+
     /// `None` if the job's record is damaged.
-    fn launch(&self, entry: &Entry) -> Result<Option<Launch>> {
+    fn launch(&mut self, entry: &Entry) -> Result<Option<Launch>> {
         let key = entry.key();
         let Some(batch) = self.store.batch(key.place.0)? else { return Ok(None) };
-        let Some((submission, mut env)) = batch.submission.zip(self.store.environment(key.place.0)?) else {
+        let Some((submission, inherited)) = batch.submission.zip(self.inherited(key.place.0)?) else {
             return Ok(None);
         };
         let item = if submission.each.is_some() { self.store.item(key.place)? } else { None };
@@ -128,9 +139,6 @@ impl Queue {
         spec.cpus = self.bounded_cpus(spec.cpus);
         spec.workdir = spec.workdir.or(default_workdir);
 
-        // A job that submits another does not pass its own index on.
-        env.retain(|name, _| !["JOBCELL_ID", "JOBCELL_ATTEMPT", "JOBCELL_INDEX"].iter().any(|own| name.0 == *own));
-        spec.inherit(env);
         let mut set = |name, value: &dyn ToString| spec.env.insert(Text::new(name), Text::new(value.to_string()));
         set("JOBCELL_ID", &batch.label.id(key.uid, Some(entry.slice)));
         set("JOBCELL_ATTEMPT", &key.attempt);
@@ -140,7 +148,7 @@ impl Queue {
 
         let [stdout, stderr] = [false, true].map(|stderr| self.host.home.output(key, stderr));
         let logs = Logs { stdout, stderr, cap: submission.log_cap, numbered_from: None };
-        Ok(Some(Launch { spec, identity: batch.identity, umask: submission.umask.unwrap_or(0o022), logs }))
+        Ok(Some(Launch { spec, identity: batch.identity, inherited, umask: submission.umask.unwrap_or(0o022), logs }))
     }
 
     fn hand_over(&self, key: Key, launch: &Launch) -> Result<Watch, String> {

@@ -2,9 +2,8 @@
 
 use std::{
     fs::File,
-    io::{self, Seek, SeekFrom},
+    io::{self, Read, Seek, SeekFrom},
     path::{Path, PathBuf},
-    pin::Pin,
     time::Duration,
 };
 
@@ -13,11 +12,8 @@ use axum::{
     http::{header, request::Parts},
     response::Response,
 };
-use tokio::{
-    io::{AsyncRead, AsyncReadExt},
-    time::Instant,
-};
-use tokio_util::io::ReaderStream;
+use futures_util::stream;
+use tokio::{task::spawn_blocking, time::Instant};
 
 use super::{Context, handlers::deadline};
 use crate::{
@@ -28,7 +24,8 @@ use crate::{
 
 /// How often a file is looked at while a caller waits for it to grow.
 const LOOK_EVERY: Duration = Duration::from_millis(50);
-const BUFFER: usize = 256 << 10;
+/// How much is read at once.
+const CHUNK: u64 = 256 << 10;
 
 /// One of the two files of a stream.
 struct Part {
@@ -114,12 +111,21 @@ impl Unread {
         if self.gap {
             response = response.header(LOG_GAP, "true");
         }
-        let mut bytes: Pin<Box<dyn AsyncRead + Send>> = Box::pin(tokio::io::empty());
+        let chunk_size = self.size().min(CHUNK);
+        let mut bytes: Box<dyn Read + Send> = Box::new(io::empty());
         for (Part { mut file, size, .. }, skip) in self.parts.into_iter().zip([self.start.offset, 0]) {
             file.seek(SeekFrom::Start(skip))?;
-            bytes = Box::pin(bytes.chain(tokio::fs::File::from_std(file).take(size - skip)));
+            bytes = Box::new(bytes.chain(file.take(size - skip)));
         }
-        response.body(Body::from_stream(ReaderStream::with_capacity(bytes, BUFFER))).map_err(io::Error::other)
+        let chunks = stream::try_unfold(bytes, move |mut bytes| async move {
+            let read = move || {
+                let mut chunk = Vec::with_capacity(chunk_size as usize);
+                let len = bytes.by_ref().take(chunk_size).read_to_end(&mut chunk)?;
+                io::Result::Ok((len > 0).then_some((chunk, bytes)))
+            };
+            spawn_blocking(read).await?
+        });
+        response.body(Body::from_stream(chunks)).map_err(io::Error::other)
     }
 }
 

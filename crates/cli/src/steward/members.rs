@@ -41,7 +41,7 @@ fn in_image(task: &mut Task, mut job: JobSpec) -> Result<JobSpec, Halt> {
     (task.rights, task.runs_as) = (group.1, group.2);
 
     // What the earlier steps have set for the group names places that this member does not see.
-    let foreign: Vec<Text> = task.spec.env.keys().filter(|name| !job.env.contains_key(name)).cloned().collect();
+    let foreign: Vec<Text> = task.spec.env.keys().filter(|name| !job.env.contains_key(*name)).cloned().collect();
     job.unset_env.extend(foreign);
     entered.map(|()| job)
 }

@@ -69,6 +69,7 @@ impl JobSpec {
         !self.clear_env
             && self.unset_env.iter().all(|unset| unset.as_bytes() != name)
             && (!self.sandbox && !has_own_root || is_harmless())
+            && !(self.user.is_some() && matches!(name, b"HOME" | b"USER" | b"LOGNAME"))
             && !(self.has_scratch() && matches!(name, b"JOBCELL_SCRATCH" | b"TMPDIR" | b"PWD"))
     }
 

@@ -69,6 +69,12 @@ impl Deref for Text {
     }
 }
 
+impl std::borrow::Borrow<OsStr> for Text {
+    fn borrow(&self) -> &OsStr {
+        &self.0
+    }
+}
+
 impl AsRef<OsStr> for Text {
     fn as_ref(&self) -> &OsStr {
         &self.0

@@ -14,7 +14,7 @@ use crate::{
 #[derive(Debug)]
 pub struct Group<'a> {
     pub place: &'a Place,
-    /// Open for this job alone, since it carries the lock that says that the job lives.
+    /// Open for this job alone, since this or `dir` carries the lock that says that the job lives.
     pub parent: Dir,
     pub dir: Dir,
 }
@@ -26,11 +26,12 @@ pub struct Cell<'a> {
     pub(super) groups: ArrayVec<Group<'a>, 8>,
     /// The limits in force.
     pub size: Resize,
+    is_settled: bool,
 }
 
 impl<'a> Cell<'a> {
     pub fn new(blueprint: &'a Blueprint) -> Self {
-        Self { blueprint, groups: ArrayVec::new(), size: Resize::default() }
+        Self { blueprint, groups: ArrayVec::new(), size: Resize::default(), is_settled: false }
     }
 
     /// Makes the cgroups, with all limits but those of [`Cell::resize`]. After a failure, [`Cell::remove`] takes away what was made.
@@ -52,6 +53,16 @@ impl<'a> Cell<'a> {
             jobcell_sys::filter_devices(&group.dir, filter).map_err(at(Step::Confine(Part::DeviceFilter)))?;
         }
         Ok(())
+    }
+
+    /// Moves the locks from the parents to the job's own cgroups. The kernel goes through all locks of a directory
+    /// whenever it takes one or closes it, so those of running jobs would slow every launch.
+    pub fn settle(&mut self) {
+        if !std::mem::replace(&mut self.is_settled, true) {
+            for Group { parent, dir, .. } in &self.groups {
+                let _ = jobcell_sys::hold(dir, self.blueprint.id).and_then(|()| jobcell_sys::let_go(parent, None));
+            }
+        }
     }
 
     pub(super) fn group(&self, role: Roles) -> Option<&Group<'a>> {

@@ -1,7 +1,8 @@
 //! Clearing away the cgroups of jobs whose keeper was killed.
 //!
-//! A keeper locks one byte of the parent before it makes a cgroup, and the kernel drops the lock when the keeper dies.
-//! So a cgroup with our kind of name and no lock is abandoned, in whichever namespace its keeper was.
+//! A keeper locks one byte of the parent before it makes a cgroup, and later that byte of the cgroup in its place. The
+//! kernel drops the lock when the keeper dies. So a cgroup with our kind of name and neither lock is abandoned, in
+//! whichever namespace its keeper was.
 
 use std::time::Duration;
 
@@ -33,12 +34,18 @@ impl Grounds {
 
     pub fn sweep(&self) {
         let scopes = self.scopes();
-        let open = self.places.iter().chain(&scopes).filter_map(|place| Some((place, Dir::open(&place.path).ok()?)));
-        let open: Vec<_> = open.collect();
+        // A directory has two links, and one for each child.
+        let has_children = |place: &&Place| rustix::fs::stat(&place.path).is_ok_and(|stat| stat.st_nlink != 2);
+        let places = self.places.iter().chain(&scopes).filter(has_children);
+        let open: Vec<_> = places.filter_map(|place| Some((place, Dir::open(&place.path).ok()?))).collect();
         let mut abandoned = Vec::new();
         for (place, parent) in &open {
             parent.each_child(|name| {
-                let is_free = |id| jobcell_sys::is_held(parent, id) == Ok(false);
+                // In the order in which the lock moves.
+                let is_free = |id| {
+                    jobcell_sys::is_held(parent, id) == Ok(false)
+                        && parent.child(name).and_then(|own| jobcell_sys::is_held(own, id)) == Ok(false)
+                };
                 if id_of(name.to_bytes()).is_some_and(is_free) && parent.check_writable().is_ok() {
                     abandoned.push((place, parent, name.to_string_lossy().into_owned()));
                 }

@@ -24,6 +24,7 @@ impl Keeper<'_> {
     fn perform(&mut self, action: Action, now: Duration) -> Option<Event> {
         match action {
             Action::Sample => {
+                self.cell.settle();
                 // v1's freezer can miss a process that is just starting, which then runs on until it is asked again.
                 if self.suspended {
                     let _ = self.cell.freeze(true);

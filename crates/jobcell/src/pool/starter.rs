@@ -23,10 +23,10 @@ use rustix::{
 };
 
 use super::{
-    Capacity, Launch, Logs, Piping,
+    Capacity, Launch, Logs, Piping, Variables,
     files::Files,
     home::Home,
-    message::{self, Hello, Message, Ready},
+    message::{self, Hello, Message, Ready, Received},
     sentry::Sentry,
 };
 use crate::{
@@ -73,7 +73,7 @@ pub fn run_starter() -> u8 {
     Set::ALL.block();
     (1..=64).for_each(|signal| _ = signals::set_ignored(signal, false));
     let Ok(socket) = io::stdin().as_fd().try_clone_to_owned().map(UnixStream::from) else { return OWN_FAILURE };
-    let Ok((hello, _)) = message::receive(&socket) else { return OWN_FAILURE };
+    let Ok(Received { message: hello, .. }) = message::receive(&socket) else { return OWN_FAILURE };
     let (starter, ready) = match Starter::new(&hello) {
         Ok((starter, ready)) => (Some(starter), Ok(ready)),
         Err(error) => (None, Err(error.to_string())),
@@ -125,7 +125,8 @@ impl Starter {
             }
             if !ready[0].revents().is_empty() {
                 match message::receive(socket) {
-                    Ok((Message::Start { key, mut launch, prepared }, Some(client))) => {
+                    Ok(Received { message: Message::Start { key, mut launch, prepared }, bytes, fd: Some(client) }) => {
+                        launch.to_mut().inherited = Variables(bytes);
                         launch.to_mut().spec.prepared = prepared.into_owned();
                         // A list of devices denies all others.
                         let names_devices = launch.spec.prepared.is_vetted && !launch.spec.device.is_empty();
@@ -138,7 +139,7 @@ impl Starter {
                         }
                         self.start(&key, &launch, &client, sentry);
                     }
-                    Ok((Message::Sweep, _)) => self.grounds.sweep(),
+                    Ok(Received { message: Message::Sweep, .. }) => self.grounds.sweep(),
                     Ok(_) => {}
                     Err(_) => return,
                 }
@@ -198,7 +199,7 @@ impl Starter {
     fn fork_keeper(&self, key: &str, launch: &Launch, client: &OwnedFd, sentry: &mut Sentry) -> Result<(), Error> {
         let mut order = Order::new(&launch.spec, Owner::Pool { umask: launch.umask }, Set::default())?;
         order.namespaces &= self.has_namespaces || crate::confine::needs_namespaces(&launch.spec).is_some();
-        order.submitter = launch.identity.as_ref();
+        (order.submitter, order.inherited) = (launch.identity.as_ref(), Some(&launch.inherited));
         let mut plan = order.plan(&self.host, &self.home.site)?;
         if launch.spec.needs_steward() {
             return self.fork_steward(key, &order, &launch.logs, client);

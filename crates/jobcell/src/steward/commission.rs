@@ -58,9 +58,14 @@ impl<'a> Commission<'a> {
         clients: &[BorrowedFd],
         stdio: [Option<BorrowedFd>; 3],
     ) -> Self {
+        let mut spec = Cow::Borrowed(order.spec);
+        // The steward's own environment is the pool's.
+        if let Some(inherited) = order.inherited {
+            spec.to_mut().inherit(inherited.iter().map(|(name, value)| (Text::new(name), Text::new(value))).collect());
+        }
         Self {
             version: env!("CARGO_PKG_VERSION").into(),
-            spec: Cow::Borrowed(order.spec),
+            spec,
             prepared: order.spec.prepared.clone(),
             owner: order.owner,
             namespaces: order.namespaces,

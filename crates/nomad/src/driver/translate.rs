@@ -83,7 +83,13 @@ impl Setting {
             }
         }
         spec.validate().map_err(|why| why.to_string())?;
-        Ok(Launch { spec, identity: Some(self.identity.clone()), umask: umask.unwrap_or(0o022), logs })
+        Ok(Launch {
+            spec,
+            identity: Some(self.identity.clone()),
+            inherited: Default::default(),
+            umask: umask.unwrap_or(0o022),
+            logs,
+        })
     }
 
     fn admit(&self, spec: &JobSpec) -> Result<(), String> {

@@ -35,6 +35,10 @@ fn a_job_runs_as_its_submitter() {
     assert_eq!(member(ANN, "exec 2 id -u").output(), "4001");
     ok("submit --user 4002:4002 --wait id -u");
     assert_eq!(ok("logs 3"), "4002");
+    for options in ["", "--scratch"] {
+        let id = ok(format_args!("submit --user daemon {options} --wait printenv HOME USER"));
+        assert_eq!(ok(format_args!("logs {id}")), "/usr/sbin\ndaemon");
+    }
     kill_all();
 }
 
