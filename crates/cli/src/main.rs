@@ -47,8 +47,9 @@ extern "C" fn main() -> c_int {
 }
 
 fn own_command() -> u8 {
-    let usual = env::args_os().nth(1).filter(|it| it == "run").and_then(|_| Run::usual(env::args_os().skip(1)));
-    match usual.map_or_else(parse, |run| Jobcell::Run(run.into())) {
+    let words: Vec<_> = env::args_os().skip(1).collect();
+    let run = words.first().is_some_and(|first| first == "run").then(|| Run::read(words)).flatten();
+    match run.map_or_else(parse, |run| Jobcell::Run(run.into())) {
         Jobcell::Run(run) if run.file.is_some() => hand_over(QUEUE, None, 1),
         Jobcell::Run(run) => run.run(JobSpec::default()),
         Jobcell::Doctor(doctor) => doctor.run(),
