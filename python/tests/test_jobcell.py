@@ -101,7 +101,9 @@ class Results(unittest.TestCase):
 
     def test_the_types_agree_with_the_schemas(self) -> None:
         job, report = (json.loads((SCHEMAS / name).read_text()) for name in ("job.json", "report.json"))
-        self.assertLessEqual(set(jobcell.Options.__annotations__), set(job["properties"]))
+        # The client sets these itself, or they are a front end's.
+        others = {"command", "array", "each", "inherit", "directory", "umask", "token", "called_from", "delivery"}
+        self.assertEqual(set(jobcell.Options.__annotations__), set(job["properties"]) - others)
         self.assertEqual(set(get_args(jobcell.Outcome)), {it["const"] for it in report["$defs"]["Outcome"]["oneOf"]})
         for kind in (jobcell.Usage, jobcell.Oom, jobcell.Cleanup):
             names = {field.name for field in dataclasses.fields(kind)}

@@ -151,25 +151,22 @@ impl JobSpec {
     /// What each member runs, with all that it has from this spec. A job that is no group is its own one member.
     pub fn members(&self) -> Vec<Member> {
         if self.member.is_empty() {
-            let mut job = self.shared();
+            let mut job = self.shared_with(Self::default());
             copy!(self => job: command, health, restart, restart_delay, read_bps, write_bps, gpus);
             return vec![Member::new(MemberName::job(), job)];
         }
         self.member.iter().map(|member| Member { job: self.of_member(&member.job), ..member.clone() }).collect()
     }
 
-    /// Without all that holds for the members together, or that each has of its own.
-    fn shared(&self) -> Self {
-        let mut job = Self::default();
+    /// `job`, with this spec's value of each field that members have from their group. It keeps any other, as its limits.
+    fn shared_with(&self, mut job: Self) -> Self {
         copy!(self => job: rlimit, grace, on_oom, user, env, unset_env, clear_env, workdir, no_namespaces);
         copy!(self => job: sandbox, unix_sockets, called_from, rootfs, volume, network, device, prepared);
         job
     }
 
     fn of_member(&self, own: &Self) -> Self {
-        let mut job = self.shared();
-        copy!(own => job: command, memory, swap, cpus, cpu_weight, cpuset, pids, read_bps, write_bps, gpus);
-        copy!(own => job: timeout, cpu_time, image, pull, entrypoint, health, restart, restart_delay);
+        let mut job = self.shared_with(own.clone());
         let own = own.clone();
         if own.has_own_root() || own.image.is_some() {
             (job.rootfs, job.user, job.workdir) = (None, None, None);

@@ -23,7 +23,15 @@ use crate::{
 /// Builds and starts a job, as [`std::process::Command`] does a process.
 ///
 /// It can be used from any thread, installs no signal handler, and its processes are hidden from the `wait` calls of
-/// the rest of the program. See [`JobSpec`] for what each limit means.
+/// the rest of the program. See [`JobSpec`] for what each limit means. A field of it that has no method here is set in a
+/// spec, from which `Command::from` makes the command.
+///
+/// ```
+/// let output = jobcell::Command::new("sh").args(["-c", "echo $WORD"]).env("WORD", "hello").output()?;
+/// assert!(output.report.success());
+/// assert_eq!(output.stdout, b"hello\n");
+/// # Ok::<(), jobcell::Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Command {
     spec: JobSpec,
@@ -55,6 +63,17 @@ macro_rules! setters {
         $(#[$doc])*
         pub fn $name(&mut self, $name: $type) -> &mut Self {
             self.spec.$name = Some($name.into());
+            self
+        }
+    )*};
+}
+
+/// Each of these adds to the list of the spec that has its name.
+macro_rules! adders {
+    ($($(#[$doc:meta])* $name:ident($value:ident: $type:ty);)*) => {$(
+        $(#[$doc])*
+        pub fn $name(&mut self, $value: $type) -> &mut Self {
+            self.spec.$name.push($value);
             self
         }
     )*};
@@ -166,6 +185,23 @@ impl Command {
         restart_delay(Duration);
     }
 
+    adders! {
+        /// Adds an input to the scratch.
+        fetch(input: Fetch);
+        /// Limits the rate of reading from a disk.
+        read_bps(rate: Bandwidth);
+        /// Limits the rate of writing to a disk.
+        write_bps(rate: Bandwidth);
+        /// Adds a limit on each process.
+        rlimit(limit: Rlimit);
+        /// Makes files appear in the job.
+        volume(volume: Volume);
+        /// Gives the job a port of the host.
+        port(port: Port);
+        /// Allows a device, and denies those that are not named.
+        device(device: Device);
+    }
+
     /// When the job is started again.
     pub fn restart(&mut self, policy: Restart) -> &mut Self {
         self.spec.restart = policy;
@@ -175,12 +211,6 @@ impl Command {
     /// Starts the job in a fresh private directory, which is removed afterwards.
     pub fn scratch(&mut self) -> &mut Self {
         self.spec.scratch = true;
-        self
-    }
-
-    /// Adds an input to the scratch.
-    pub fn fetch(&mut self, input: Fetch) -> &mut Self {
-        self.spec.fetch.push(input);
         self
     }
 
@@ -199,45 +229,9 @@ impl Command {
         self
     }
 
-    /// Limits the rate of reading from a disk.
-    pub fn read_bps(&mut self, rate: Bandwidth) -> &mut Self {
-        self.spec.read_bps.push(rate);
-        self
-    }
-
-    /// Limits the rate of writing to a disk.
-    pub fn write_bps(&mut self, rate: Bandwidth) -> &mut Self {
-        self.spec.write_bps.push(rate);
-        self
-    }
-
-    /// Adds a limit on each process.
-    pub fn rlimit(&mut self, limit: Rlimit) -> &mut Self {
-        self.spec.rlimit.push(limit);
-        self
-    }
-
     /// Treats the job as hostile: see [`JobSpec::sandbox`].
     pub fn sandbox(&mut self) -> &mut Self {
         self.spec.sandbox = true;
-        self
-    }
-
-    /// Makes files appear in the job.
-    pub fn volume(&mut self, volume: Volume) -> &mut Self {
-        self.spec.volume.push(volume);
-        self
-    }
-
-    /// Gives the job a port of the host.
-    pub fn port(&mut self, port: Port) -> &mut Self {
-        self.spec.port.push(port);
-        self
-    }
-
-    /// Allows a device, and denies those that are not named.
-    pub fn device(&mut self, device: Device) -> &mut Self {
-        self.spec.device.push(device);
         self
     }
 

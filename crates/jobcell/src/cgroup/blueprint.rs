@@ -1,7 +1,10 @@
 //! Which cgroups a job gets, and what is written to them.
 
 use jobcell_core::{CpuSet, JobSpec, Resize, Size};
-use rustix::rand::{GetRandomFlags, getrandom};
+use rustix::{
+    process::geteuid,
+    rand::{GetRandomFlags, getrandom},
+};
 
 use super::{Dir, PREFIX, Place, Roles, Site, Version, disks};
 use crate::Error;
@@ -32,28 +35,47 @@ pub struct Blueprint {
     pub lodged: bool,
 }
 
-/// Each option that needs a cgroup, with the role that it needs, if the spec or one of its members has it.
-pub fn needs(spec: &JobSpec) -> impl Iterator<Item = (&'static str, Roles)> {
-    spec.jobs().flat_map(own_needs)
+type Settings = Result<Vec<Setting>, Error>;
+
+/// An option that needs a cgroup.
+struct Limit {
+    option: &'static str,
+    role: Roles,
+    is_asked: fn(&JobSpec) -> bool,
+    /// What to write to the cgroup that has the role, also if the limit is not asked for.
+    settings: fn(&JobSpec, Version, Option<&Dir>) -> Settings,
 }
 
-fn own_needs(spec: &JobSpec) -> impl Iterator<Item = (&'static str, Roles)> {
+impl Limit {
+    /// One that another row, or another module, applies.
+    const fn elsewhere(option: &'static str, role: Roles, is_asked: fn(&JobSpec) -> bool) -> Self {
+        Self { option, role, is_asked, settings: |_, _, _| Ok(Vec::new()) }
+    }
+}
+
+/// A row both applies a limit and refuses it where it cannot be applied. Those that can change are in `limits.rs`.
+const LIMITS: &[Limit] = &[
+    Limit::elsewhere("--memory", Roles::MEMORY, |spec| spec.memory.is_some()),
+    Limit::elsewhere("--cpus", Roles::CPU, |spec| spec.cpus.is_some()),
+    Limit { option: "--cpu-weight", role: Roles::CPU, is_asked: |spec| spec.cpu_weight.is_some(), settings: weight },
+    Limit { option: "--cpuset", role: Roles::CPUSET, is_asked: |spec| spec.cpuset.is_some(), settings: cpuset },
+    Limit::elsewhere("--pids", Roles::PIDS, |spec| spec.pids.is_some()),
+    Limit {
+        option: "--read-bps",
+        role: Roles::IO,
+        is_asked: |spec| !spec.read_bps.is_empty(),
+        settings: disks::settings,
+    },
+    Limit::elsewhere("--write-bps", Roles::IO, |spec| !spec.write_bps.is_empty()),
+    Limit::elsewhere("--cpu-time", Roles::CPU_TIME, |spec| spec.cpu_time.is_some()),
     // Anyone else's are denied by mounts.
-    let by_root = |asked: bool| asked && rustix::process::geteuid().is_root();
-    [
-        ("--memory", Roles::MEMORY, spec.memory.is_some()),
-        ("--cpus", Roles::CPU, spec.cpus.is_some()),
-        ("--cpu-weight", Roles::CPU, spec.cpu_weight.is_some()),
-        ("--cpuset", Roles::CPUSET, spec.cpuset.is_some()),
-        ("--pids", Roles::PIDS, spec.pids.is_some()),
-        ("--read-bps", Roles::IO, !spec.read_bps.is_empty()),
-        ("--write-bps", Roles::IO, !spec.write_bps.is_empty()),
-        ("--cpu-time", Roles::CPU_TIME, spec.cpu_time.is_some()),
-        ("--device", Roles::DEVICES, by_root(!spec.device.is_empty())),
-        ("--gpus", Roles::DEVICES, by_root(spec.gpus.is_some())),
-    ]
-    .into_iter()
-    .filter_map(|(option, role, asked)| asked.then_some((option, role)))
+    Limit::elsewhere("--device", Roles::DEVICES, |spec| !spec.device.is_empty() && geteuid().is_root()),
+    Limit::elsewhere("--gpus", Roles::DEVICES, |spec| spec.gpus.is_some() && geteuid().is_root()),
+];
+
+/// Each option that needs a cgroup, with the role that it needs, if the spec or one of its members has it.
+pub fn needs(spec: &JobSpec) -> impl Iterator<Item = (&'static str, Roles)> {
+    spec.jobs().flat_map(|job| LIMITS.iter().filter(|it| (it.is_asked)(job)).map(|it| (it.option, it.role)))
 }
 
 impl Blueprint {
@@ -76,21 +98,9 @@ impl Blueprint {
             if site.is_flat && place.roles.contains(Roles::MEMORY) {
                 settings.push(Setting { role: Roles::MEMORY, file: "memory.use_hierarchy", value: "1".into() });
             }
-            if let Some(weight) =
-                place.roles.contains(Roles::CPU).then(|| spec.cpu_weight.or_else(own_weight)).flatten()
-            {
-                let (file, value) = match place.version {
-                    Version::V1 => ("cpu.shares", weight * 1024 / 100),
-                    Version::V2 => ("cpu.weight", weight),
-                };
-                settings.push(Setting { role: Roles::CPU, file, value: value.to_string() });
-            }
-            if let Some(cpus) = spec.cpuset.as_ref().filter(|_| place.roles.contains(Roles::CPUSET)) {
-                check_cpuset(cpus)?;
-                settings.push(Setting { role: Roles::CPUSET, file: "cpuset.cpus", value: cpus.to_string() });
-            }
-            if (place.roles & wanted).contains(Roles::IO) {
-                settings.extend(disks::settings(spec, place.version, site.parents.get(*index))?);
+            // Any CPU cgroup hides the caller's `nice`, also one that came with `cpuacct` unasked.
+            for limit in LIMITS.iter().filter(|limit| (place.roles & (wanted | Roles::CPU)).contains(limit.role)) {
+                settings.extend((limit.settings)(spec, place.version, site.parents.get(*index))?);
             }
         }
         let pids = spec.pids.or_else(|| site.roles().contains(Roles::PIDS).then(default_pids));
@@ -106,6 +116,19 @@ impl Blueprint {
             lodged: site.lodger.is_some(),
         })
     }
+}
+
+fn weight(spec: &JobSpec, version: Version, _: Option<&Dir>) -> Settings {
+    let setting = spec.cpu_weight.or_else(own_weight).map(|weight| match version {
+        Version::V1 => Setting { role: Roles::CPU, file: "cpu.shares", value: (weight * 1024 / 100).to_string() },
+        Version::V2 => Setting { role: Roles::CPU, file: "cpu.weight", value: weight.to_string() },
+    });
+    Ok(Vec::from_iter(setting))
+}
+
+fn cpuset(spec: &JobSpec, _: Version, _: Option<&Dir>) -> Settings {
+    let setting = |cpus: &CpuSet| Setting { role: Roles::CPUSET, file: "cpuset.cpus", value: cpus.to_string() };
+    spec.cpuset.iter().map(|cpus| check_cpuset(cpus).map(|()| setting(cpus))).collect()
 }
 
 /// v2 would accept CPUs that the caller does not have, and silently give others.
