@@ -270,6 +270,11 @@ impl JobSpec {
         self.member.iter_mut().for_each(|member| member.job.anchor(directory));
     }
 
+    /// Whether an input or an output has a `{}`, which [`JobSpec::fill_in`] replaces.
+    pub fn has_blanks(&self) -> bool {
+        self.fetch.iter().any(Fetch::has_blank) || self.output.iter().any(Output::has_blank)
+    }
+
     /// Puts what tells one job of an array from the others in place of each `{}` in the inputs and outputs.
     pub fn fill_in(&mut self, item: &Text) -> Result<(), InvalidValue> {
         self.fetch.iter_mut().try_for_each(|input| input.fill_in(item))?;

@@ -24,6 +24,10 @@ fn anchored(directory: &Path, path: &Text) -> Text {
     Text::new(directory.join(if path.as_encoded_bytes().starts_with(b"{}") { "." } else { "" }).join(path))
 }
 
+fn has_blank(text: &Text) -> bool {
+    text.as_encoded_bytes().windows(2).any(|pair| pair == b"{}")
+}
+
 /// `text` with `item` in place of each `{}`.
 fn filled(text: &Text, item: &Text) -> Result<Text, InvalidValue> {
     let (text, item) = (text.stored().to_string(), item.stored().to_string());

@@ -39,7 +39,8 @@ pub struct Submission {
     /// One job for each of these indexes, which it finds in `JOBCELL_INDEX`.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub array: Option<Indexes>,
-    /// One job for each of these, which takes the place of `{}` in the command, or else is its last argument.
+    /// One job for each of these, which takes the place of `{}` in the command, the inputs and the outputs. If none has
+    /// a `{}`, it is the last argument.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub each: Option<Vec<Text>>,
     /// Its place among its user's jobs: higher goes first.
@@ -250,7 +251,7 @@ impl Submission {
     pub fn command_for(&self, item: Option<&Text>) -> Vec<Text> {
         let command = &self.spec.command;
         let Some(item) = item else { return command.clone() };
-        if command.iter().all(|argument| split(argument).count() == 1) {
+        if command.iter().all(|argument| split(argument).count() == 1) && !self.spec.has_blanks() {
             return command.iter().chain([item]).cloned().collect();
         }
         let fill = |argument| Text::new(OsStr::from_bytes(&split(argument).collect::<Vec<_>>().join(item.as_bytes())));
@@ -297,6 +298,17 @@ mod tests {
         let command = each(&["cp", "{}", "{}.{}"], "").command_for(Some(&item));
         assert_eq!(command, JobSpec::new(["cp", "a {} b", "a {} b.a {} b"]).command);
         assert_eq!(each(&["xz"], "").command_for(Some(&item)), JobSpec::new(["xz", "a {} b"]).command);
+    }
+
+    #[test]
+    fn a_line_that_names_an_input_or_an_output_is_no_argument() {
+        for (fetch, output, words) in
+            [("{}", "b", 1), ("a#to={}", "b", 1), ("a", "{}", 1), ("a", "b:{}", 1), ("a", "b", 2)]
+        {
+            let mut job = each(&["make"], "");
+            (job.spec.fetch, job.spec.output) = (vec![fetch.parse().unwrap()], vec![output.parse().unwrap()]);
+            assert_eq!(job.command_for(Some(&Text::new("line"))).len(), words, "{fetch} {output}");
+        }
     }
 
     #[test]

@@ -1,6 +1,6 @@
 use std::{fmt, path::Path, str::FromStr};
 
-use super::{anchored, filled, stays_inside};
+use super::{anchored, filled, has_blank, stays_inside};
 use crate::{
     InvalidValue, Text,
     values::{invalid, stored_as_text},
@@ -44,6 +44,10 @@ impl Fetch {
         if self.url().is_none() {
             self.source = anchored(directory, &self.source);
         }
+    }
+
+    pub(crate) fn has_blank(&self) -> bool {
+        has_blank(&self.source) || self.to.as_ref().is_some_and(has_blank)
     }
 
     /// Puts `item` in place of each `{}`.

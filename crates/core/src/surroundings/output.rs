@@ -1,6 +1,6 @@
 use std::{fmt, os::unix::ffi::OsStrExt, path::Path, str::FromStr};
 
-use super::{anchored, filled, stays_inside};
+use super::{anchored, filled, has_blank, stays_inside};
 use crate::{
     InvalidValue, Text,
     values::{invalid, stored_as_text},
@@ -49,6 +49,10 @@ impl Output {
             Some(to) if to.as_bytes() == b"./" => Text::new(directory.join("")),
             Some(to) => anchored(directory, to),
         });
+    }
+
+    pub(crate) fn has_blank(&self) -> bool {
+        self.path.contains("{}") || self.to.as_ref().is_some_and(has_blank)
     }
 
     /// Puts `item` in place of each `{}`.

@@ -104,7 +104,7 @@ fn each_job_of_an_array_has_its_own_files() {
     let _agent = Agent::start("");
     run("echo 1 >a; echo 2 >b; printf 'a\\n%s\\n' $PWD/b >list");
     ok("submit --wait --array 3-4 --output 'out:n/{}.txt' sh -c 'echo $JOBCELL_INDEX >out'");
-    ok("submit --wait --each list --fetch '{}#to=in' --output 'in:{}.copy' true");
+    ok("submit --wait --each list --fetch '{}#to=in' --output 'in:{}.copy' sh -c 'test $# = 0' sh");
     assert_eq!(run("cat a.copy b.copy n/3.txt n/4.txt"), "1\n2\n3\n4");
     jobcell("submit --each list --output '{}' true").refused("inside the scratch");
     jobcell("submit --wait --array 1-2 --output out touch out").says("to one place");
