@@ -7,9 +7,10 @@ mod problem;
 mod requests;
 mod submission;
 pub mod views;
+pub mod volumes;
 mod words;
 
-pub use id::{BatchId, Indexes, JobId, LogCursor, Name, Selector};
+pub use id::{BatchId, Indexes, JobId, LogCursor, Name, Selector, VolumeName};
 pub use job::{Attempt, Event, EventKind, Job, Resources, State, Tally};
 pub use problem::{Code, Problem};
 pub use requests::*;

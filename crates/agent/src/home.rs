@@ -10,6 +10,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use jobcell::{SYSTEM_HOME, state_home};
 use rustix::fs::{Access, Mode, OFlags};
 
 use crate::{
@@ -17,8 +18,6 @@ use crate::{
     place::Key,
 };
 
-/// The home of root's agent.
-const SYSTEM: &str = "/var/lib/jobcell";
 pub(crate) const SOCKET: &str = "agent.sock";
 
 /// The directory of one agent. It holds the socket, and `state`, which only the agent's user can enter.
@@ -28,21 +27,12 @@ pub struct Home(PathBuf);
 impl Home {
     /// `JOBCELL_HOME`; else the system's, for root and for those whom its agent serves; else the user's own.
     pub fn find() -> Result<Self, Problem> {
-        let variable = |name| std::env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        if let Some(dir) = variable("JOBCELL_HOME") {
-            return Self::at(&dir);
-        }
-        let system = Self(SYSTEM.into());
-        if rustix::process::geteuid().is_root() || rustix::fs::access(system.socket(), Access::WRITE_OK).is_ok() {
+        let system = Self(SYSTEM_HOME.into());
+        let is_chosen = std::env::var_os("JOBCELL_HOME").is_some_and(|dir| !dir.is_empty());
+        if !is_chosen && rustix::fs::access(system.socket(), Access::WRITE_OK).is_ok() {
             return Ok(system);
         }
-        let state = variable("XDG_STATE_HOME").filter(|dir| dir.is_absolute());
-        let state = state.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-        Self::at(
-            &state
-                .ok_or_else(|| Code::Invalid.because("you have no home directory: set JOBCELL_HOME"))?
-                .join("jobcell"),
-        )
+        Self::at(&state_home().ok_or_else(|| Code::Invalid.because("you have no home directory: set JOBCELL_HOME"))?)
     }
 
     /// The home in `dir`.

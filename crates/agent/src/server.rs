@@ -10,6 +10,7 @@ mod logs;
 mod routes;
 mod share;
 mod views;
+mod volumes;
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 

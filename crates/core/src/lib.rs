@@ -1,5 +1,14 @@
 //! What a job is and how it ended: the [`JobSpec`] that goes in, the [`Report`] that comes out, the
 //! [`lifecycle`] between them, and the [`verdict`]. Nothing here does I/O.
+//!
+//! ```
+//! let mut spec = jobcell_core::JobSpec::new(["make", "-j8"]);
+//! spec.swap = Some("1G".parse()?);
+//! assert!(spec.validate().is_err(), "swap is granted on top of memory");
+//! spec.memory = Some("2G".parse()?);
+//! spec.validate()?;
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 
 pub mod explain;
 pub mod group;

@@ -144,7 +144,7 @@ impl fmt::Display for Evidence<'_> {
     }
 }
 
-fn counted(count: u64, one: &str, many: &str) -> impl fmt::Display {
+pub(crate) fn counted(count: u64, one: &str, many: &str) -> impl fmt::Display {
     fmt::from_fn(move |f| write!(f, "{count} {}", if count == 1 { one } else { many }))
 }
 

@@ -13,11 +13,17 @@ mod volumes;
 
 use std::{ffi::CString, path::PathBuf};
 
-use jobcell_core::{JobSpec, Network, Text};
+use jobcell_core::{JobSpec, Network, Text, VolumeSource};
 use jobcell_sys::Instruction;
 use rustix::process::{getegid, geteuid};
 
-pub use self::{devices::Gpus, lease::Lease, part::Part, ports::GivenPort, volumes::state_home};
+pub use self::{
+    devices::Gpus,
+    lease::Lease,
+    part::Part,
+    ports::GivenPort,
+    volumes::{SYSTEM_HOME, Shelf, state_home},
+};
 use self::{
     devices::Node,
     layout::{Layout, Needs},
@@ -121,7 +127,12 @@ impl Additions {
         if option.is_some() {
             let directory = spec.called_from.as_ref().map(PathBuf::from).or_else(|| std::env::current_dir().ok());
             let masked = if is_root { &[][..] } else { &others };
-            let layout = Layout::new(&Needs { spec, user: user.as_ref(), directory, allowed: &allowed, masked })?;
+            if additions.lease.is_none() && part::volumes(spec).any(|it| matches!(it.source, VolumeSource::Named(_))) {
+                additions.lease = Some(Lease::new()?);
+            }
+            let lease = additions.lease.as_ref();
+            let layout =
+                Layout::new(&Needs { spec, user: user.as_ref(), directory, allowed: &allowed, masked, lease })?;
             additions.confinement = Some(Box::new(Confinement::new(spec, layout, maps_owners)?));
             additions.add_defaults(spec, user.as_ref());
         }

@@ -16,6 +16,12 @@
 //!
 //! Each job has a keeper: a small process that owns its deadlines and its clean-up, so both hold even while this
 //! program is stopped, or after it has been killed.
+//!
+//! A job with a scratch, an image, a CNI network, health checks, restarts or members needs the program
+//! `jobcell-steward`: see [`steward::program`].
+//!
+//! [`wrap`] makes a command like `jobcell run`, and [`pool`] a queue whose jobs outlive it. The rest of [`steward`], and
+//! [`guard`], [`Lease`], [`Gpus`] and [`Shelf`], are parts of jobcell's own programs, which running a job does not need.
 
 mod cgroup;
 mod command;
@@ -38,7 +44,7 @@ mod user;
 mod wrapper;
 
 pub use command::{Command, Output};
-pub use confine::{GivenPort, Gpus, Lease, NOBODY, state_home};
+pub use confine::{GivenPort, Gpus, Lease, NOBODY, SYSTEM_HOME, Shelf, state_home};
 pub use control::{Control, Exec};
 pub use error::Error;
 pub use job::Job;

@@ -84,7 +84,7 @@ pub struct Plan {
     pub namespaces: bool,
     pub cgroup_mounts: Vec<CString>,
     pub confinement: Option<Box<Confinement>>,
-    /// The job's GPUs and ports. The keeper has a copy of its descriptor.
+    /// The job's GPUs, ports and named volumes. The keeper has a copy of its descriptor.
     pub lease: Option<Lease>,
     pub credentials: Option<Credentials>,
     /// The job's `oom_score_adj`, if it is not to be the caller's.

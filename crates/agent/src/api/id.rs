@@ -5,7 +5,7 @@ use std::{fmt, str::FromStr};
 use super::{Code, Problem, Target};
 
 const MOST_INDEX: u32 = 999_999_999;
-const LONGEST_NAME: usize = 128;
+const NAMES: &str = "a name is up to 128 letters, digits, '.', '_' and '-', and begins with a letter or digit";
 
 /// A name that a user gave to a submission or to a consumer of events.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
@@ -22,11 +22,8 @@ impl FromStr for Name {
     type Err = Problem;
 
     fn from_str(text: &str) -> Result<Self, Problem> {
-        let why = if text.len() > LONGEST_NAME
-            || !text.starts_with(|c: char| c.is_ascii_alphanumeric())
-            || !text.chars().all(|c| c.is_ascii_alphanumeric() || "._-".contains(c))
-        {
-            "a name is up to 128 letters, digits, '.', '_' and '-', and begins with a letter or digit"
+        let why = if !jobcell::Volume::is_name(text) {
+            NAMES
         } else if number::<u128>(text).is_some() || text == "all" {
             "numbers are the agent's own ids, and 'all' means every job: put a word in front, as in job-12"
         } else {
@@ -37,6 +34,24 @@ impl FromStr for Name {
 }
 
 impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+/// The name of a volume, which unlike a [`Name`] may be a number.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct VolumeName(pub(crate) String);
+
+impl FromStr for VolumeName {
+    type Err = Problem;
+
+    fn from_str(text: &str) -> Result<Self, Problem> {
+        jobcell::Volume::is_name(text).then(|| Self(text.into())).ok_or_else(|| Code::Invalid.because(NAMES))
+    }
+}
+
+impl fmt::Display for VolumeName {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&self.0)
     }
@@ -214,6 +229,7 @@ macro_rules! strings {
 
 strings! {
     Name "^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$" "a name, which is neither a number nor \"all\"",
+    VolumeName "^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$" "the name of a volume",
     Indexes "^[0-9]+(-[0-9]+)?$" "indexes of an array, such as \"1-100\"",
     JobId "^[A-Za-z0-9][A-Za-z0-9._-]{0,127}(:[0-9]+(-[0-9]+)?)?$" "an id, such as \"7\", \"nightly\", \"7:3\" or \"7:1-100\"",
     Selector "^[A-Za-z0-9][A-Za-z0-9._-]{0,127}(:[0-9]+(-[0-9]+)?)?$" "an id such as \"7\", \"7:3\" or \"7:1-100\", or \"all\"",

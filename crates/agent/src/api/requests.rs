@@ -248,7 +248,7 @@ pub struct Changed {
 /// What was removed.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Removed {
-    /// The jobs.
+    /// The jobs, or the volumes.
     pub count: u64,
     /// What could not be deleted from the disk, and why. It is tried again later.
     pub left: Vec<String>,

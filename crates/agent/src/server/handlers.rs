@@ -55,7 +55,7 @@ pub fn routes() -> Routes {
             })
             .json(acknowledge)
             .json(remove_consumer);
-    super::views::add(super::condor::add(routes))
+    super::volumes::add(super::views::add(super::condor::add(routes)))
 }
 
 impl Context {
@@ -106,6 +106,7 @@ async fn collect(it: Context, (): (), Collect { older_than, cache }: Collect) ->
         None => 0,
     };
     let mut left = it.collector.tidy(scope.uid).await?;
+    left.extend(super::volumes::sweep(&it).await?);
     if scope.uid.is_none() {
         left.extend(it.collector.call_steward(cache).await?);
     }

@@ -118,7 +118,7 @@ pub enum Command {
     },
     /// Remove ended jobs with their reports and logs
     Rm(Jobs),
-    /// Free the disk of what is only the agent's, and of old results if asked
+    /// Free the disk of what crashes have left, and of old results and the cache if asked
     Gc {
         /// Also remove the reports and logs of jobs that ended this long ago
         #[arg(long, value_name = "TIME")]
@@ -130,6 +130,9 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// List or remove named volumes
+    #[command(subcommand)]
+    Volume(crate::volume::Volume),
     /// Stop starting jobs, and wait for the running ones to end
     Drain {
         /// Start jobs again
@@ -227,7 +230,7 @@ pub struct Submit {
     /// The lines of --each end in NUL, as from find -print0
     #[arg(short = '0', long, requires = "each")]
     pub null: bool,
-    /// Read the job from a TOML or JSON file (or -); options given here go first
+    /// Read the job from a TOML or JSON file (or -); the options then change it
     #[arg(long, value_name = "SPEC")]
     pub file: Option<PathBuf>,
     /// Wait, and exit as the job did, or with 1 if any of several failed

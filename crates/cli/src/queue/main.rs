@@ -2,6 +2,8 @@
 //! does not pay for loading them.
 
 mod args;
+#[path = "../companion.rs"]
+mod companion;
 mod engine;
 mod events;
 mod exec;
@@ -14,16 +16,16 @@ mod mesos;
 mod submit;
 #[path = "../view/args.rs"]
 mod view;
+mod volume;
 mod wait;
 
 use std::{
     io::{self, BufWriter, Write},
-    path::PathBuf,
     process::ExitCode,
     time::Duration,
 };
 
-use jobcell::{OWN_FAILURE, Resize, Signal};
+use jobcell::Resize;
 use jobcell_agent::{
     Client, Home,
     api::{self, Code, Filter, Job, JobId, ListJobs, Operation, Problem, Selector},
@@ -32,19 +34,10 @@ use jobcell_cli::say;
 use jobcell_nomad::Nomad;
 
 use args::{Command, Jobs, Schema};
+use companion::{Result, fail, program};
 
 /// How long one request waits for news, before it is made again.
 const LONG_POLL: Duration = Duration::from_hours(1);
-
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error(transparent)]
-    Refused(#[from] Problem),
-    #[error("cannot write the output: {0}")]
-    Output(#[from] io::Error),
-}
-
-type Result<T = u8, E = Error> = std::result::Result<T, E>;
 
 /// What every command works with.
 struct Session {
@@ -76,7 +69,7 @@ impl Session {
     }
 
     /// Makes a request for each id, and goes on after one that is refused.
-    fn each<O: Operation<Target = Selector>>(&mut self, ids: &[Selector], request: &O, then: fn(O::Reply) -> u8) -> u8 {
+    fn each<O: Operation>(&mut self, ids: &[O::Target], request: &O, then: fn(O::Reply) -> u8) -> u8 {
         let one = |id| match self.client.call(id, request) {
             Ok(reply) => then(reply),
             // The agent removed it, and died before it could say so.
@@ -170,6 +163,7 @@ impl Session {
                 }
                 Ok(tell_left(&removed))
             }
+            Command::Volume(command) => self.volume(command),
             Command::Drain { off, no_wait } => self.drain(off, !off && !no_wait),
             Command::Schema { of } => {
                 let schema = match of {
@@ -194,21 +188,9 @@ impl Session {
     }
 }
 
-fn fail(why: impl std::fmt::Display) -> u8 {
-    say(why);
-    OWN_FAILURE
-}
-
 fn tell_left(removed: &api::Removed) -> u8 {
     removed.left.iter().for_each(|left| say(format_args!("not deleted yet: {left}")));
     0
-}
-
-/// The `jobcell` program, which lies beside this one.
-fn program() -> Result<PathBuf, Problem> {
-    let own = std::env::current_exe()
-        .map_err(|error| Code::Unavailable.because(format_args!("is /proc mounted? {error}")))?;
-    Ok(own.with_file_name("jobcell"))
 }
 
 fn run(args::Cli { engine, command }: args::Cli) -> Result {
@@ -221,7 +203,7 @@ fn run(args::Cli { engine, command }: args::Cli) -> Result {
         command => command,
     };
     let nomad = is_nomad.then(|| Nomad::from_env(|line| say(line))).transpose()?;
-    let client = Client::new(Home::find()?, program()?, |line| say(line))?;
+    let client = companion::client(|line| say(line))?;
     let mut session = Session { client, nomad, out: BufWriter::with_capacity(64 << 10, io::stdout().lock()) };
     let status = session.run(command)?;
     session.out.flush()?;
@@ -229,9 +211,5 @@ fn run(args::Cli { engine, command }: args::Cli) -> Result {
 }
 
 fn main() -> ExitCode {
-    ExitCode::from(match run(jobcell_cli::parse::<args::Cli>()) {
-        Ok(status) => status,
-        Err(Error::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => Signal::PIPE.exit_status(),
-        Err(error) => fail(error),
-    })
+    companion::exit(run(jobcell_cli::parse()))
 }

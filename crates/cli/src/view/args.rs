@@ -1,4 +1,4 @@
-//! The command line. `jobcell-queue` has a copy, for `jobcell --help`.
+//! The command line. `jobcell-queue` includes this file too, for `jobcell --help`.
 
 use std::path::PathBuf;
 

@@ -2,6 +2,8 @@
 //! `jobcell run` nor the agent pays for them.
 
 mod args;
+#[path = "../companion.rs"]
+mod companion;
 mod export;
 mod metrics;
 mod rightsize;
@@ -13,35 +15,20 @@ use std::{
     process::ExitCode,
 };
 
-use jobcell::{OWN_FAILURE, Signal};
 use jobcell_agent::{
-    Client, Home,
-    api::{Job, ListJobs, Problem, Selector},
+    Client,
+    api::{Job, ListJobs, Selector},
 };
 use jobcell_cli::say;
 
 use args::View;
+use companion::{Error, Result, client};
 
 #[derive(clap::Parser)]
 #[command(name = "jobcell", version)]
 struct Cli {
     #[command(subcommand)]
     command: View,
-}
-
-#[derive(Debug, thiserror::Error)]
-enum Error {
-    #[error(transparent)]
-    Refused(#[from] Problem),
-    #[error("cannot write the output: {0}")]
-    Output(#[from] io::Error),
-}
-
-type Result<T, E = Error> = std::result::Result<T, E>;
-
-/// A client of the caller's agent. `notify` gets lines for the user.
-fn client(notify: fn(&str)) -> Result<Client, Problem> {
-    Client::new(Home::find()?, std::env::current_exe().unwrap_or_default().with_file_name("jobcell"), notify)
 }
 
 /// Calls `each` for every job of a list, and holds one page at a time.
@@ -75,12 +62,5 @@ fn run(command: View) -> Result<u8> {
 }
 
 fn main() -> ExitCode {
-    ExitCode::from(match run(jobcell_cli::parse::<Cli>().command) {
-        Ok(status) => status,
-        Err(Error::Output(error)) if error.kind() == io::ErrorKind::BrokenPipe => Signal::PIPE.exit_status(),
-        Err(error) => {
-            say(error);
-            OWN_FAILURE
-        }
-    })
+    companion::exit(run(jobcell_cli::parse::<Cli>().command))
 }

@@ -93,10 +93,12 @@ pub fn gather(client: &mut Client) -> Result<String, Problem> {
 #[cfg(test)]
 mod tests {
     #[test]
-    fn every_outcome_is_listed() {
+    fn every_outcome_is_listed_here_and_on_the_page() {
         let schema = schemars::schema_for!(jobcell::Outcome).to_value();
         let names: Vec<_> =
             schema["oneOf"].as_array().unwrap().iter().map(|it| it["const"].as_str().unwrap()).collect();
         assert_eq!(names, super::OUTCOMES);
+        let page = include_str!("web/page/list.js").split("const FAILURES = [").nth(1).unwrap();
+        assert_eq!(names, page.split(']').next().unwrap().split('"').skip(1).step_by(2).collect::<Vec<_>>());
     }
 }

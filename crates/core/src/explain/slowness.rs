@@ -2,8 +2,9 @@
 
 use super::{
     Case, Cause, Explanation,
-    words::{counted, size, time},
+    words::{size, time},
 };
+use crate::verdict::counted;
 use crate::{CleanupState, recording::Sample};
 
 /// A shorter wait in the kernel, in seconds, may be that for a busy disk.

@@ -22,7 +22,3 @@ pub fn rate(bytes_a_second: f64) -> String {
     let (seconds, unit) = units.into_iter().find(|(seconds, _)| bytes_a_second * seconds >= 1e6).unwrap_or(units[2]);
     format!("{} each {unit}", size((bytes_a_second * seconds) as u64))
 }
-
-pub fn counted(count: u64, one: &str, many: &str) -> String {
-    format!("{count} {}", if count == 1 { one } else { many })
-}

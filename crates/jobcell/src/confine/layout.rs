@@ -10,6 +10,7 @@ use jobcell_core::{JobSpec, Network, Text, VolumeSource};
 use rustix::mount::MountAttrFlags as Flags;
 
 use super::{
+    Lease,
     devices::Node,
     hidden,
     part::{self, Part},
@@ -106,6 +107,8 @@ pub struct Needs<'a> {
     pub allowed: &'a [Node],
     /// Devices that no cgroup denies.
     pub masked: &'a [Node],
+    /// It is there if the spec has a named volume.
+    pub lease: Option<&'a Lease>,
 }
 
 fn tree(path: impl AsRef<Path>, given: bool) -> Result<Source, Error> {
@@ -229,7 +232,7 @@ impl Layout {
     }
 
     /// Returns their targets.
-    fn add_volumes(&mut self, Needs { spec, user, directory, .. }: &Needs) -> Result<Vec<PathBuf>, Error> {
+    fn add_volumes(&mut self, Needs { spec, user, directory, lease, .. }: &Needs) -> Result<Vec<PathBuf>, Error> {
         let mut volumes = Vec::new();
         for (index, volume) in part::volumes(spec).enumerate() {
             let (source, own_place) = match &volume.source {
@@ -237,7 +240,7 @@ impl Layout {
                 VolumeSource::Named(name) => {
                     let lookalike = directory.as_ref().filter(|_| !user.is_some_and(|user| user.own_job));
                     let lookalike = lookalike.filter(|it| it.parent().is_some()).map(|it| it.join(name));
-                    (tree(volumes::find(name, *user, lookalike.as_deref())?, false)?, None)
+                    (tree(volumes::find(name, *user, lookalike.as_deref(), *lease)?, false)?, None)
                 }
                 VolumeSource::Memory(size) => {
                     let size = size.map(|size| Ok::<_, Error>((c"size", c_path(size.bytes().to_string())?)));

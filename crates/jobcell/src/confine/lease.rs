@@ -12,7 +12,7 @@ use rustix::rand::{GetRandomFlags, getrandom};
 
 use crate::{Error, cgroup::Dir};
 
-/// The GPUs and ports that are a job's for as long as this, or a copy of its descriptor, is open.
+/// The GPUs, ports and named volumes that are a job's for as long as this, or a copy of its descriptor, is open.
 #[derive(Debug)]
 pub struct Lease(Dir);
 

@@ -37,7 +37,9 @@ fn no_route_or_command_reaches_anothers_job() {
     write("ann.sub", format!("executable = /bin/echo\narguments = {SECRET}\nhold = true\nqueue\n"));
     member(ANN, "condor submit ann.sub").status(0);
     member(ANN, format_args!("events --consumer {SECRET}")).status(0);
-    let state = || [ok("events --json"), ps("--all", "state"), member(ANN, "events --consumer s3cret").output()];
+    sh(format!("mkdir -p home/volumes/@{ANN}/{SECRET}")).run().status(0);
+    let anns = |command: &str| member(ANN, command).output();
+    let state = || [ok("events --json"), ps("--all", "state"), anns("events --consumer s3cret"), anns("volume ls")];
     let before = state();
 
     let curl = |method: &str, path: &str, body: Value| {
@@ -76,6 +78,7 @@ fn no_route_or_command_reaches_anothers_job() {
                     }
                 }
                 ("GET", "/v1/agent" | "/v1/condor/machine" | "/v1/consumers" | "/v1/overview" | "/v1/running")
+                | ("GET", "/v1/volumes")
                 | ("POST", "/v1/condor/clusters") => tries(path, json!({}), &[200]),
                 ("POST", "/v1/agent/drain") => tries(path, json!({}), &[403]),
                 ("POST", "/v1/agent/gc") => {
@@ -93,6 +96,10 @@ fn no_route_or_command_reaches_anothers_job() {
                 }
                 // Names are each user's own, so these make and remove a consumer of Bob's.
                 (_, "/v1/consumers/{id}") => tries(&path.replace("{id}", SECRET), json!({}), &[200, 404]),
+                ("DELETE", "/v1/volumes/{id}") => {
+                    tries(&path.replace("{id}", SECRET), json!({}), &[404]);
+                    tries(&path.replace("{id}", &format!("..%2F@{ANN}%2F{SECRET}")), json!({}), &[400]);
+                }
                 _ => panic!("{method} {path} is not tried on another user's job: add it here"),
             }
         }
@@ -111,6 +118,7 @@ fn no_route_or_command_reaches_anothers_job() {
             "submit" => refused("--after 1 true"),
             "drain" => member(BOB, "drain").refused("only the agent's own user"),
             "gc" => member(BOB, "gc --cache").refused("only the agent's own user"),
+            "volume" => member(BOB, format_args!("volume rm {SECRET}")).refused("there is no volume"),
             "agent" => member(BOB, "agent").refused("only they can start"),
             "status" | "metrics" => assert!(!member(BOB, command).output().contains(SECRET)),
             "condor" => {

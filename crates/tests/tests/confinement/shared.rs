@@ -2,13 +2,14 @@
 
 use std::fmt::Display;
 
-use jobcell_tests::{Ended, Running, Signal, Test, read, sh, tests, wait_until, write};
+use jobcell_tests::{Ended, Running, Signal, Test, read, sh, tests, wait_for_file, wait_until, write};
 
 use crate::common::*;
 
 pub const TESTS: &[Test] = tests![
     a_member_mounts_nothing_that_they_cannot_reach: Confinement,
     a_members_volumes_are_their_own,
+    a_volume_is_removed_once_no_job_has_it: Native,
     a_members_mounts_fool_no_set_id_program,
     an_ordinary_users_agent_has_sandboxes: Confinement,
     a_queued_job_gets_only_the_gpus_that_it_asks_for,
@@ -84,6 +85,32 @@ fn a_members_volumes_are_their_own() {
     for (caller, count) in [(ANN, "1"), (BOB, "1"), ("", "1"), (ANN, "2")] {
         assert_eq!(submit(caller, "-v notes:/notes sh -c 'echo >>/notes/a; wc -l </notes/a'"), (0, count.into()));
     }
+    ask(BOB, "volume rm notes").status(0);
+    assert_eq!(ok("find home/volumes -name a | sort"), "home/volumes/@4001/notes/a\nhome/volumes/notes/a");
+    assert_eq!([ANN, BOB, ""].map(|caller| ask(caller, "volume ls").output().lines().count()), [2, 1, 2]);
+    agent.end_with(Signal::TERM);
+}
+
+fn a_volume_is_removed_once_no_job_has_it() {
+    let agent = start_agent("", "");
+    let state = || ask("", "volume ls --json | jq -c 'map([.name, .in_use])'").output();
+    assert_eq!(state(), "[]");
+    let work = "sh -c 'ln -s /etc /v/link; touch /v/up; exec sleep 600'";
+    let running = sh(format!("export JOBCELL_HOME=$HOME/home; exec jobcell run -v 7:/v {work}")).start();
+    ask("", format_args!("submit --id user --scratch -v all:/v {work}")).status(0);
+    ["7", "all"].iter().for_each(|name| wait_for_file(format!("home/volumes/{name}/up")));
+    assert_eq!(state(), r#"[["7",true],["all",true]]"#);
+    ask("", "volume rm 7").refused("a running job has the volume 7");
+
+    running.end_with(Signal::TERM);
+    ask("", "kill user").status(0);
+    ask("", "wait user").status(143);
+    assert_eq!(state(), r#"[["7",false],["all",false]]"#);
+    ask("", "volume rm absent 7").refused("there is no volume absent");
+    // As an agent leaves it that dies in the midst of a removal.
+    ok("mv home/volumes/all home/volumes/_removed.1");
+    ask("", "gc").status(0);
+    assert_eq!(ok("ls -A home/volumes"), "");
     agent.end_with(Signal::TERM);
 }
 
