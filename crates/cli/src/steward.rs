@@ -134,7 +134,8 @@ fn carry_out(post: &mut Post, record: &Record) -> Result<Report, Halt> {
         spec.anchor(&here);
     }
     let account = post.account(spec.user.as_deref().filter(|_| spec.image.is_none()))?;
-    let rights = account.map_or(Rights::Own, |it| Rights::Of { uid: it.uid, gid: it.gid, groups: it.groups });
+    let fence = spec.prepared.is_vetted.then(|| spec.prepared.allowed_paths.clone());
+    let rights = account.map_or(Rights::Own, |it| Rights::Of { uid: it.uid, gid: it.gid, groups: it.groups, fence });
     let mut task = Task {
         post,
         spec,

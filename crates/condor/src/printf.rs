@@ -30,12 +30,16 @@ pub(crate) fn general(real: f64, precision: usize) -> String {
     }
 }
 
-/// Puts `value` in the place of the conversion in `format`. `None` if the two do not suit each other.
+/// Puts `value` in the place of the conversion in `format`. `None` if the two do not suit each other, or if there is a
+/// second conversion, for which C would have no value.
 pub fn format(format: &str, value: &Value) -> Option<String> {
-    let (mut result, mut rest) = (String::new(), format);
+    let (mut result, mut rest, mut is_used) = (String::new(), format, false);
     while let Some((before, after)) = rest.split_once('%') {
         let end = after.find(|c: char| !"-+ #.0123456789lh".contains(c))?;
         let kind = after[end..].chars().next()?;
+        if kind != '%' && std::mem::replace(&mut is_used, true) {
+            return None;
+        }
         result += before;
         result += &convert(after[..end].trim_end_matches(['l', 'h']), kind, value)?;
         rest = &after[end + kind.len_utf8()..];

@@ -240,6 +240,7 @@ impl Reader<'_> {
         self.macros.charge(512 + 16 * self.macros.count()).map_err(blame)?;
         let queue =
             Queue::read(&self.macros.expand(head).map_err(blame)?, body, &self.submitter.directory).map_err(blame)?;
+        self.macros.charge(queue.cost).map_err(blame)?;
         let Description { cluster, origins, notes, .. } = &mut self.description;
         if queue.count.saturating_mul(queue.rows.len()) > MOST_JOBS - cluster.jobs.len() {
             return Err(place.blame(format_args!("one file makes at most {MOST_JOBS} jobs: split it")));

@@ -168,6 +168,9 @@ impl JobSpec {
     fn of_member(&self, own: &Self) -> Self {
         let mut job = self.shared_with(own.clone());
         let own = own.clone();
+        if own.has_own_root() || own.user.is_some() {
+            job.prepared.groups.clone_from(&own.prepared.groups);
+        }
         if own.has_own_root() || own.image.is_some() {
             (job.rootfs, job.user, job.workdir) = (None, None, None);
             (job.prepared.layers, job.prepared.changes) = (own.prepared.layers, own.prepared.changes);

@@ -59,6 +59,20 @@ mod tests {
         #![proptest_config(Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
 
         #[test]
+        fn a_name_in_a_registry_means_the_same_when_stored(text in r"(localhost/|Docker\.io/|\[::1\]|h\.)?[aA1._:/-]{1,6}") {
+            if let Ok(image @ ImageSource::Registry(_)) = text.parse() {
+                prop_assert_eq!(&stored(&image), &image);
+            }
+        }
+
+        #[test]
+        fn a_url_is_split_without_loss(text in r"a://[a1:@/?\[\]é]{0,10}") {
+            let Url { credentials, host, path, query, .. } = Url::split(&text).unwrap();
+            let (before, after) = (credentials.map(|it| format!("{it}@")), query.map(|it| format!("?{it}")));
+            prop_assert_eq!(&format!("a://{}{host}{path}{}", before.unwrap_or_default(), after.unwrap_or_default()), &text);
+        }
+
+        #[test]
         fn values_come_back_as_they_were_stored(source in "(http://)?[a:#=,/@?]{1,8}", to in "[a:#=,&%25]{1,8}") {
             let mut fetch = Fetch::new(crate::Text::new(&source));
             prop_assert_eq!(&stored(&fetch), &fetch);
@@ -98,10 +112,15 @@ mod tests {
             ("docker://me/app:1.0", "docker.io/me/app:1.0"),
             ("localhost/app", "localhost/app:latest"),
             ("host:5000/a/b:V2", "host:5000/a/b:V2"),
+            ("Index.Docker.io/debian", "docker.io/library/debian:latest"),
+            ("[::1]:5000/a__b.c---d:_1", "[::1]:5000/a__b.c---d:_1"),
         ] {
             assert_eq!(short.parse::<ImageSource>().unwrap().to_string(), full);
         }
         for text in ["", "Debian", "a//b", "a/../b", "a:", "a:b?c", "a@sha256:12", "https://host/a"] {
+            assert!(text.parse::<ImageSource>().is_err(), "{text}");
+        }
+        for text in ["-a", "a_", "a..b", "a___b", "a:-b", "host:port/a", &"a".repeat(256), &format!("a:{:0129}", 1)] {
             assert!(text.parse::<ImageSource>().is_err(), "{text}");
         }
     }

@@ -9,6 +9,7 @@ pub mod layout;
 mod lease;
 mod part;
 mod ports;
+mod stranger;
 mod volumes;
 
 use std::{ffi::CString, path::PathBuf};
@@ -115,7 +116,10 @@ impl Additions {
 
         let (mut allowed, others) = additions.hand_out(spec)?;
         for device in &spec.device {
-            allowed.extend(Node::all_of(device, user.as_ref().is_some_and(|user| user.own_job))?);
+            allowed.extend(match user.as_ref().filter(|user| user.own_job) {
+                Some(user) => stranger::as_user(user, || Node::all_of(device, true))??,
+                None => Node::all_of(device, false)?,
+            });
         }
         if let Some(gpu) = allowed.iter().find(|node| others.iter().any(|other| other.is_same(node))) {
             return Err(Error::Invalid(format!("--device {} is a GPU: ask for one with --gpus", Text::new(&gpu.path))));

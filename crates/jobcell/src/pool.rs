@@ -149,7 +149,7 @@ impl Pool {
     pub fn start(&self, key: &str, launch: &Launch) -> Result<Watch, Error> {
         files::check_key(key)?;
         let (ours, theirs) = protocol::pair().map_err(Error::io("connect to the job's keeper"))?;
-        let prepared = Cow::Borrowed(&launch.spec.prepared);
+        let prepared = Box::new(Cow::Borrowed(&launch.spec.prepared));
         let message = Message::Start { key: key.into(), launch: Box::new(Cow::Borrowed(launch)), prepared };
         let mut starter = self.starter();
         let send = |to: &Starter| message::send_with(&to.socket, &message, &launch.inherited.0, Some(theirs.as_fd()));

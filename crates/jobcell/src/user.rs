@@ -57,7 +57,9 @@ pub struct Account {
 impl Account {
     /// The spec's user, unless it is for an image to say who that is.
     pub fn of(spec: &JobSpec) -> Result<Option<Self>, Error> {
-        spec.user.as_deref().filter(|_| spec.image.is_none()).map(Self::find).transpose()
+        let mut account = spec.user.as_deref().filter(|_| spec.image.is_none()).map(Self::find).transpose()?;
+        account.iter_mut().flat_map(|it| &mut it.identity).for_each(|it| it.groups.extend(&spec.prepared.groups));
+        Ok(account)
     }
 
     /// Resolves `USER[:GROUP]`. The host's own programs are asked, since a static one cannot see LDAP or SSSD.

@@ -9,7 +9,9 @@ use jobcell_core::{
 
 use crate::{Result, health::port, message::Message};
 
-pub fn apply(container: &mut Message, spec: &mut JobSpec) -> Result<()> {
+/// Says whether it is for Docker's.
+pub fn apply(container: &mut Message, spec: &mut JobSpec) -> Result<bool> {
+    let is_docker = container.has("docker");
     container.ignore(&["type"]);
     container.inner("mesos", |mesos| mesos.inner("image", |image| apply_image(image, spec)))?;
     if container.each("network_infos", |network| apply_network(network, spec))?.len() > 1 {
@@ -24,7 +26,7 @@ pub fn apply(container: &mut Message, spec: &mut JobSpec) -> Result<()> {
         // With true, the limits of a group's tasks would add up to one. Each keeps within its own either way.
         linux.flag("share_cgroups")
     })?;
-    Ok(())
+    Ok(is_docker)
 }
 
 fn image_name(message: &mut Message, field: &str) -> Result<Option<ImageSource>> {

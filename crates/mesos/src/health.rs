@@ -37,7 +37,7 @@ pub fn translate(check: &mut Message) -> Result<Health> {
 }
 
 fn command(command: &mut Message) -> Result<Vec<Text>> {
-    let (program, arguments) = task::words(command)?;
+    let (program, arguments) = task::words(command, false)?;
     let program = program.ok_or_else(|| command.refuse("value", "is missing"))?;
     let setting = |(name, value): (Text, Text)| Text([name.0, "=".into(), value.0].into_iter().collect());
     let settings: Vec<_> = task::variables(command)?.into_iter().map(setting).collect();

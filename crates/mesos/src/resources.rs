@@ -1,6 +1,7 @@
 //! A task's resources and limits, as Mesos's isolators applied them with a CPU quota turned on.
 
 use jobcell_core::{Cpus, JobSpec, Size, Text};
+use serde_json::{Value, json};
 
 use crate::{Refusal, Result, message::Message};
 
@@ -35,9 +36,13 @@ impl Resources {
         Ok(())
     }
 
-    /// `NAME[(ROLE)]:VALUE;...`, or with `=` in place of the colon.
+    /// `NAME[(ROLE)]:VALUE;...`, also with `=` in place of the colon; or the JSON of a list.
     fn parse(text: &str) -> Result<Self> {
         let mut resources = Self::default();
+        if let Ok(list @ Value::Array(_)) = serde_json::from_str(text) {
+            let mut holder = Message::new(String::new(), json!({"resources": list}))?;
+            return holder.each("resources", |resource| resources.read(resource)).map(|_| resources);
+        }
         for part in text.split([';', '\n']).map(str::trim).filter(|part| !part.is_empty()) {
             let refuse = |why| Refusal(format!("resources: '{}' {why}", part.escape_debug()));
             let (name, value) =

@@ -31,8 +31,8 @@ pub fn translate(task: &mut Message, resources: Option<&str>) -> Result<(String,
     let mut spec = JobSpec::default();
     spec.scratch = true;
     resources::apply(task, resources, &mut spec)?;
-    task.inner("container", |container| container::apply(container, &mut spec))?;
-    task.inner("command", |command| apply_command(command, &mut spec))?;
+    let is_docker = task.inner("container", |container| container::apply(container, &mut spec))? == Some(true);
+    task.inner("command", |command| apply_command(command, is_docker, &mut spec))?;
     if spec.command.is_empty() && spec.image.is_none() {
         return Err(task.refuse("command.value", "is missing"));
     }
@@ -56,14 +56,16 @@ fn duration(duration: &mut Message) -> Result<Span> {
     Ok(Duration::from_nanos(nanoseconds).into())
 }
 
-/// The program, if there is one, and its arguments.
-pub fn words(command: &mut Message) -> Result<(Option<Text>, Vec<Text>)> {
+/// The program, if an image is not to choose it, and its arguments.
+pub fn words(command: &mut Message, is_docker: bool) -> Result<(Option<Text>, Vec<Text>)> {
     let (value, arguments) = (command.text("value")?, command.texts("arguments")?);
     match (command.flag("shell")?.unwrap_or(true), value) {
         (true, Some(script)) => Ok((Some(Text::new("/bin/sh")), vec![Text::new("-c"), Text::new(script)])),
         (true, None) => {
             Err(command.refuse("value", "is missing: give it, or for an image's own command set shell to false"))
         }
+        // `docker run` gets all of it, after the image's name.
+        (false, value) if is_docker => Ok((None, value.iter().chain(&arguments).map(Text::new).collect())),
         // The first argument is only the name that the program is to see itself under.
         (false, Some(program)) => Ok((Some(Text::new(program)), arguments.iter().skip(1).map(Text::new).collect())),
         (false, None) => Ok((None, arguments.iter().map(Text::new).collect())),
@@ -78,8 +80,8 @@ pub fn variables(command: &mut Message) -> Result<Vec<(Text, Text)>> {
     Ok(command.inner("environment", |environment| environment.each("variables", variable))?.unwrap_or_default())
 }
 
-fn apply_command(command: &mut Message, spec: &mut JobSpec) -> Result<()> {
-    match (words(command)?, spec.image.is_some()) {
+fn apply_command(command: &mut Message, is_docker: bool, spec: &mut JobSpec) -> Result<()> {
+    match (words(command, is_docker)?, spec.image.is_some()) {
         ((program, arguments), true) => (spec.entrypoint, spec.command) = (program, arguments),
         ((Some(program), arguments), false) => spec.command = [vec![program], arguments].concat(),
         ((None, _), false) => return Err(command.refuse("value", "is missing")),

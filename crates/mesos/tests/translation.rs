@@ -2,8 +2,8 @@
 
 use jobcell_core::JobSpec;
 use jobcell_mesos::Tasks;
-use jobcell_tests::mutated;
-use proptest::{prelude::*, test_runner::RngSeed};
+use jobcell_tests::{mutated, seeded};
+use proptest::prelude::*;
 use serde_json::{Value, json};
 
 fn task(id: &str, more: Value) -> Value {
@@ -31,6 +31,20 @@ fn every_form_of_resources_gives_the_same() {
     for text in ["cpus=9.25; mem=21200; ports=[31000-32000]", "cpus(*):9;mem:21200;ports:[31000-32000];CPUS(a):.25;"] {
         assert_eq!(fields(json!({"resources": text})), listed);
     }
+}
+
+#[test]
+fn a_resource_string_may_be_json() {
+    let list = json!([{"name": "cpus", "type": "SCALAR", "scalar": {"value": 2}}]).to_string();
+    assert_eq!(Tasks::translate(&task("t", json!({})).to_string(), Some(&list)).unwrap().spec.cpu_weight, Some(200));
+}
+
+#[test]
+fn under_dockers_containerizer_all_of_a_command_follows_the_entrypoint() {
+    let container = json!({"type": "DOCKER", "docker": {"image": "a"}});
+    let job = fields(json!({"container": container, "command": {"shell": false, "value": "ls", "arguments": ["-l"]}}));
+    assert_eq!((&job["entrypoint"], &job["command"]), (&Value::Null, &json!(["ls", "-l"])));
+    assert_eq!(fields(json!({"container": container}))["entrypoint"], "/bin/sh");
 }
 
 #[test]
@@ -95,7 +109,7 @@ fn what_cannot_be_honoured_is_refused_by_name() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(seeded(2000))]
 
     #[test]
     fn a_damaged_file_is_a_job_that_can_be_stored_or_one_line(edits in prop::collection::vec(any::<(usize, u8, u8)>(), 0..3)) {

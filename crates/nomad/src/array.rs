@@ -25,6 +25,8 @@ pub const ALLOWED_PATHS: &str = "driver.jobcell.allowed_paths";
 pub const STATE: &str = ".jobcell";
 /// The most jobs of one allocation, since each of its events repeats all their reports.
 pub const MOST_IN_ALLOCATION: u32 = 250;
+/// The most that is read of an answer of Nomad's.
+pub const LONGEST_ANSWER: u64 = 256 << 20;
 /// The most that a packed value may unpack to.
 const MOST_UNPACKED: u64 = 64 << 20;
 
@@ -37,7 +39,10 @@ pub fn pack(value: &impl Serialize) -> String {
 
 pub fn unpack<T: DeserializeOwned>(text: &str) -> io::Result<T> {
     let (packed, mut json) = (BASE64_STANDARD.decode(text).map_err(io::Error::other)?, Vec::new());
-    ZlibDecoder::new(&packed[..]).take(MOST_UNPACKED).read_to_end(&mut json)?;
+    ZlibDecoder::new(&packed[..]).take(MOST_UNPACKED + 1).read_to_end(&mut json)?;
+    if json.len() as u64 > MOST_UNPACKED {
+        return Err(io::Error::other("it unpacks to more than 64 MiB"));
+    }
     Ok(serde_json::from_slice(&json)?)
 }
 
@@ -217,12 +222,13 @@ impl Allocation {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use jobcell_tests::{mutated, seeded};
+    use proptest::prelude::*;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(seeded(256))]
 
         #[test]
         fn each_job_is_in_exactly_one_share(first in 0..50u32, more in 0..300u32, allocations in 1..40u32) {
@@ -231,6 +237,19 @@ mod tests {
             let mut all: Vec<_> = (0..allocations).flat_map(|allocation| array.share(allocation)).collect();
             all.sort_unstable();
             prop_assert_eq!(all, Vec::from_iter(first..=first + more));
+        }
+
+        #[test]
+        fn a_damaged_array_or_order_is_of_use_or_refused(edits in prop::collection::vec(any::<(usize, u8, u8)>(), 0..3)) {
+            let json = br#"{"submission": {"command": ["a", "{}"], "fetch": ["{}#to={}"], "array": "2-5"},
+                "user": null, "uid": 0, "allocations": 2, "reschedule": 1}"#;
+            match serde_json::from_slice::<Array>(&mutated(json, &edits)) {
+                Ok(array) => array.share(1).take(3).for_each(|index| drop(array.spec(index, 1))),
+                Err(why) => prop_assert!(!edits.is_empty(), "{why}"),
+            }
+            if let Ok(cancel) = String::from_utf8_lossy(&mutated(b"cancel 2-5 15", &edits)).parse::<Cancel>() {
+                prop_assert_eq!(cancel.to_string().parse(), Ok(cancel));
+            }
         }
 
         #[test]

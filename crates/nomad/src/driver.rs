@@ -10,6 +10,7 @@ mod files;
 mod grpc;
 mod journal;
 mod proto;
+mod resources;
 mod share;
 mod task;
 mod translate;

@@ -2,8 +2,10 @@
 
 mod batch;
 mod http;
+mod kill;
 mod logs;
 mod submit;
+mod variables;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,17 +14,15 @@ use std::{
 };
 
 use jiff::Timestamp;
-use jobcell::Signal;
 use jobcell_agent::api::{
     BatchId, Code, EventPage, Indexes, Job, JobId, JobPage, ListEvents, ListJobs, Name, Problem, Selector, Tally,
 };
 use serde::Deserialize;
-use serde_json::{Value, json};
-use ureq::http::Method;
+use serde_json::Value;
 
 pub use self::submit::Placement;
 use self::{batch::Batch, http::Http};
-use crate::array::{self, Allocation, Array, Cancel};
+use crate::array::{self, Allocation, Array};
 
 /// What a submission's name has in front, as a job of Nomad's.
 const PREFIX: &str = "jobcell-";
@@ -65,6 +65,10 @@ fn array_of(job: &Value) -> std::io::Result<Array> {
     array::unpack(job["TaskGroups"][0]["Tasks"][0]["Config"]["array"].as_str().unwrap_or_default())
 }
 
+fn foreign(name: &Name) -> Problem {
+    Code::Conflict.because(format_args!("Nomad's job {} is not from this jobcell", job_name(name)))
+}
+
 fn unknown(id: &JobId) -> Problem {
     Code::NotFound
         .because(format_args!("Nomad has no job {id} in this namespace: `jobcell ps --all` lists those that it keeps"))
@@ -90,13 +94,11 @@ impl Nomad {
         Ok(Self { http: Http::from_env(notify)?, batches: BTreeMap::new(), index: 0, told: BTreeSet::new() })
     }
 
-    /// What was submitted under a name, and when.
-    fn array(&self, name: &Name) -> Result<(Array, Timestamp), Problem> {
+    /// What was submitted under a name, and when. `None` if the job only looks like ours.
+    fn array(&self, name: &Name) -> Result<Option<(Array, Timestamp)>, Problem> {
         let job: Value = self.http.get(&format!("job/{}", job_name(name)), &[])?.body;
-        let foreign =
-            |_| Code::Conflict.because(format_args!("Nomad's job {} is not from this jobcell", job_name(name)));
         let submitted = job["SubmitTime"].as_i64().and_then(|time| Timestamp::from_nanosecond(time.into()).ok());
-        Ok((array_of(&job).map_err(foreign)?, submitted.unwrap_or_default()))
+        Ok(array_of(&job).ok().map(|array| (array, submitted.unwrap_or_default())))
     }
 
     /// Brings one submission, or all, up to date. It waits for news of them for up to `wait`.
@@ -121,8 +123,8 @@ impl Nomad {
         self.batches.retain(|name, _| !is_chosen(name) || listed.contains_key(name));
         for (name, job) in listed.into_iter().filter(|(name, _)| is_chosen(name)) {
             match self.load(name, &job, wait, only.is_some()) {
-                // It has just been removed, or only looks like ours.
-                Err(Problem { code: Code::NotFound | Code::Conflict, .. }) if only.is_none() => {}
+                // It has just been removed.
+                Err(Problem { code: Code::NotFound, .. }) if only.is_none() => {}
                 loaded => loaded?,
             }
         }
@@ -133,9 +135,11 @@ impl Nomad {
         let mut batch = match self.batches.remove(&name) {
             Some(batch) => batch,
             None => {
-                let ((array, submitted), name) = (self.array(&name)?, name.clone());
+                let Some((array, submitted)) = self.array(&name)? else {
+                    return if is_alone { Err(foreign(&name)) } else { Ok(()) };
+                };
                 let (is_stopped, is_dead, is_pruned, shares, obstacle) = Default::default();
-                Batch { name, array, submitted, is_stopped, is_dead, is_pruned, shares, obstacle }
+                Batch { name: name.clone(), array, submitted, is_stopped, is_dead, is_pruned, shares, obstacle }
             }
         };
         let (was, now) = ((batch.is_stopped, batch.is_dead), (job.stop, job.status == "dead"));
@@ -248,64 +252,5 @@ impl Nomad {
         events.sort_by_key(|event| event.time);
         events.iter_mut().zip(before + 1..).for_each(|(event, seq)| event.seq = seq);
         Ok(EventPage { events, next: self.told.len() as u64, more: false })
-    }
-
-    /// Cancels jobs. All of a submission are stopped by Nomad, and some of one by their allocations' drivers.
-    pub fn kill(&mut self, jobs: &Selector, signal: Signal) -> Result<(), Problem> {
-        self.refresh(id_of(jobs), Duration::ZERO)?;
-        let mut unheard = BTreeSet::new();
-        for (batch, indexes) in self.chosen(id_of(jobs))? {
-            let is_whole = indexes == batch.array.indexes();
-            let unfinished =
-                (indexes.first..=indexes.last).map(|it| batch.last_try(it)).filter(|it| it.item.report.is_none());
-            let running = |allocation: &&Allocation| allocation.client_status == "running";
-            let allocations: BTreeSet<_> = unfinished.map(|it| Some(&it.allocation.filter(running)?.id)).collect();
-            if !is_whole && allocations.contains(&None) {
-                let fix = format!("try again when it has, or kill all of {}", batch.name);
-                return Err(Code::Conflict
-                    .because(format_args!("Nomad has not started the allocation of each job of {jobs}: {fix}")));
-            }
-            let order = json!({"Task": TASK, "Signal": Cancel { indexes, signal }.to_string()});
-            for allocation in allocations.iter().flatten().filter(|_| !is_whole || signal != Signal::TERM) {
-                let sent = self.http.send(
-                    Method::POST,
-                    &format!("client/allocation/{allocation}/signal"),
-                    &[],
-                    &order,
-                    Duration::ZERO,
-                );
-                match sent {
-                    // The stop will see to it.
-                    Err(problem) if is_whole && problem.code != Code::Forbidden => {}
-                    Err(problem) if problem.message.contains("not running") => {
-                        _ = unheard.insert(String::clone(allocation))
-                    }
-                    sent => drop(sent?),
-                }
-            }
-            if is_whole && !allocations.is_empty() {
-                self.http.send(
-                    Method::DELETE,
-                    &format!("job/{}", job_name(&batch.name)),
-                    &[],
-                    &Value::Null,
-                    Duration::ZERO,
-                )?;
-            }
-        }
-        if unheard.is_empty() { Ok(()) } else { self.have_ended(jobs, &unheard) }
-    }
-
-    /// A task that is not running has delivered all its reports, or else is about to be restarted.
-    fn have_ended(&mut self, jobs: &Selector, allocations: &BTreeSet<String>) -> Result<(), Problem> {
-        self.refresh(id_of(jobs), Duration::ZERO)?;
-        for (batch, Indexes { first, last }) in self.chosen(id_of(jobs))? {
-            let unfinished = (first..=last).map(|it| batch.last_try(it)).filter(|it| it.item.report.is_none());
-            if unfinished.filter_map(|it| it.allocation).any(|it| allocations.contains(&it.id)) {
-                let why = format_args!("an allocation of {jobs} is being restarted, and has not been told: try again");
-                return Err(Code::Conflict.because(why));
-            }
-        }
-        Ok(())
     }
 }

@@ -43,7 +43,8 @@ pub fn is_within(path: &Path, allowed: &[PathBuf]) -> bool {
 }
 
 /// Refuses a path that is not within `allowed`, by its text or once its links are followed. Those that are to be mounted
-/// are replaced by where they lead, so that a link that a task makes later is not followed.
+/// are replaced by where they lead, so that a link that a task makes later is not followed. The others are opened in
+/// a view that has nothing but `allowed`.
 pub fn vet(spec: &mut JobSpec, allowed: &[PathBuf]) -> Result<(), String> {
     let tops: Vec<_> = allowed.iter().flat_map(|top| top.canonicalize()).collect();
     let follow = |option: &str, path: &Path| {
@@ -67,6 +68,6 @@ pub fn vet(spec: &mut JobSpec, allowed: &[PathBuf]) -> Result<(), String> {
     if let Some(root) = &mut spec.rootfs {
         root.path = follow("rootfs", &root.path)?;
     }
-    spec.prepared.is_vetted = true;
+    (spec.prepared.is_vetted, spec.prepared.allowed_paths) = (true, [allowed, &tops].concat());
     Ok(())
 }

@@ -1,6 +1,7 @@
 //! Trying again, without the reader noticing.
 
 use std::{
+    fmt,
     io::{self, ErrorKind, Read},
     thread,
     time::Duration,
@@ -23,6 +24,18 @@ const HEADWAY: u64 = 1 << 20;
 
 /// The kind of error for a server that says to come back later.
 pub(crate) const BUSY: ErrorKind = ErrorKind::ResourceBusy;
+
+/// A server's refusal, with how long it has asked us to stay away.
+#[derive(Debug)]
+pub(crate) struct Refusal(pub(crate) String, pub(crate) Duration);
+
+impl fmt::Display for Refusal {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl std::error::Error for Refusal {}
 
 fn may_pass(error: &io::Error) -> bool {
     use ErrorKind::*;
@@ -54,7 +67,8 @@ impl Retries {
     /// Waits for the next try, or gives the error back.
     fn after(&mut self, error: io::Error) -> io::Result<()> {
         if may_pass(&error) && self.used < self.allowed {
-            thread::sleep(FIRST_PAUSE.saturating_mul(3u32.saturating_pow(self.used)).min(LONGEST_PAUSE));
+            let asked = error.get_ref().and_then(|why| why.downcast_ref()).map_or(Duration::ZERO, |it: &Refusal| it.1);
+            thread::sleep(FIRST_PAUSE.saturating_mul(3u32.saturating_pow(self.used)).max(asked).min(LONGEST_PAUSE));
             self.used += 1;
             return Ok(());
         }
@@ -83,6 +97,7 @@ pub(crate) struct Body {
     pub(crate) reader: Stream,
     /// Whether it starts where it was asked to, and not at the beginning.
     pub(crate) resumed: bool,
+    /// That of the whole content.
     pub(crate) length: Option<u64>,
 }
 
@@ -93,6 +108,7 @@ pub(crate) struct Download<F> {
     reader: Stream,
     retries: Retries,
     position: u64,
+    length: Option<u64>,
     failed_at: u64,
     so_far: Crc,
     progress: ProgressBar,
@@ -108,7 +124,8 @@ impl<F: FnMut(u64) -> io::Result<Body>> Download<F> {
     pub(crate) fn go_on(first: Body, reopen: F, retries: Retries, progress: &ProgressBar) -> Self {
         progress.inc_length(first.length.unwrap_or(0));
         let progress = progress.clone();
-        Self { reopen, reader: first.reader, retries, position: 0, failed_at: 0, so_far: Crc::new(), progress }
+        let Body { reader, length, .. } = first;
+        Self { reopen, reader, retries, position: 0, length, failed_at: 0, so_far: Crc::new(), progress }
     }
 
     fn resume(&mut self) -> io::Result<()> {
@@ -122,6 +139,7 @@ impl<F: FnMut(u64) -> io::Result<Body>> Download<F> {
                     return refuse("it changed while it was being downloaded");
                 }
             }
+            self.length = body.length.or(self.length.filter(|_| body.resumed));
             Ok(body.reader)
         })?;
         Ok(())
@@ -131,7 +149,10 @@ impl<F: FnMut(u64) -> io::Result<Body>> Download<F> {
 impl<F: FnMut(u64) -> io::Result<Body>> Read for Download<F> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
-            match self.reader.read(buffer) {
+            // A server may answer a range with only the beginning of it.
+            let lacks_more = !buffer.is_empty() && self.length.is_some_and(|length| self.position < length);
+            let whole = |count| if count == 0 && lacks_more { Err(ErrorKind::UnexpectedEof.into()) } else { Ok(count) };
+            match self.reader.read(buffer).and_then(whole) {
                 Ok(count) => {
                     self.so_far.update(&buffer[..count]);
                     self.position += count as u64;

@@ -89,6 +89,10 @@ impl<'a> Input<'a> {
         }
     }
 
+    fn is_local(&self) -> bool {
+        matches!(self.source, Source::Local(_))
+    }
+
     fn is_archive(&self) -> bool {
         let name = self.name.as_ref().map(|name| name.to_string_lossy().to_ascii_lowercase()).unwrap_or_default();
         self.fetch.unpack.unwrap_or(!self.fetch.executable && ARCHIVES.iter().any(|end| name.ends_with(end)))
@@ -117,15 +121,25 @@ impl Fetcher<'_> {
             }
         }
         let root = tree::open_directory(directory)?;
-        let cached = inputs.iter().any(|input| input.fetch.cache && matches!(input.source, Source::Remote(_)));
+        let cached = inputs.iter().any(|input| input.fetch.cache && !input.is_local());
         let shelf = cached.then(|| self.cache.shelf(self.rights.uid())).transpose()?;
-        self.rights.run(|| {
-            let mut budget = Budget::new(self.settings, self.disk);
-            inputs.iter().try_for_each(|input| {
-                self.progress.set_message(input.name.as_deref().map(|name| show(name).to_string()).unwrap_or_default());
-                let shelf = shelf.as_ref().filter(|_| input.fetch.cache);
-                self.one(input, root.as_fd(), shelf, &mut budget).context(|| format!("cannot fetch {}", input.fetch))
-            })
+        let mut budget = Budget::new(self.settings, self.disk);
+        inputs.chunk_by(|a, b| a.is_local() == b.is_local()).try_for_each(|alike| {
+            let work = || {
+                alike.iter().try_for_each(|input| {
+                    let name = input.name.as_deref().map(|name| show(name).to_string());
+                    self.progress.set_message(name.unwrap_or_default());
+                    let shelf = shelf.as_ref().filter(|_| input.fetch.cache);
+                    self.one(input, root.as_fd(), shelf, &mut budget)
+                        .context(|| format!("cannot fetch {}", input.fetch))
+                })
+            };
+            // A download needs the host's certificates and programs, and a zip its time zone.
+            if alike[0].is_local() {
+                self.rights.run_fenced(&["/etc/localtime".as_ref()], work)
+            } else {
+                self.rights.run(work)
+            }
         })
     }
 

@@ -4,18 +4,19 @@ use std::{
     io::{self, ErrorKind, Read},
     net::IpAddr,
     sync::Arc,
+    time::Duration,
 };
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use ureq::{
     Agent, Proxy,
     config::RedirectAuthHeaders,
-    tls::{RootCerts, TlsConfig},
+    tls::{RootCerts, TlsConfig, TlsConfigBuilder},
 };
 
 use crate::{
     Settings,
-    download::{BUSY, Body},
+    download::{BUSY, Body, Refusal},
     error::refuse,
 };
 
@@ -28,15 +29,19 @@ pub(crate) fn is_loopback(host: &str) -> bool {
         || name.trim_matches(['[', ']']).parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
 }
 
-/// A client for `host`, which trusts the system's certificates and takes its proxy from the environment.
-pub(crate) fn agent(host: &str, settings: &Settings) -> Agent {
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is far smaller than aws-lc")]
-    let tls = TlsConfig::builder()
+/// The settings of TLS that all clients begin with: ring's ciphers, and the system's certificates.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange, but is far smaller than aws-lc")]
+pub fn tls() -> TlsConfigBuilder {
+    TlsConfig::builder()
         .root_certs(RootCerts::PlatformVerifier)
-        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
+        .unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()))
+}
+
+/// A client for `host`, which takes its proxy from the environment.
+pub(crate) fn agent(host: &str, settings: &Settings) -> Agent {
     let stall = Some(settings.stall);
     Agent::config_builder()
-        .tls_config(tls.build())
+        .tls_config(tls().build())
         .proxy(Proxy::try_from_env().filter(|_| !is_loopback(host)))
         .user_agent(concat!("jobcell/", env!("CARGO_PKG_VERSION")))
         .http_status_as_error(false)
@@ -49,7 +54,8 @@ pub(crate) fn agent(host: &str, settings: &Settings) -> Agent {
         .into()
 }
 
-pub(crate) fn basic(user: &str, password: &str) -> String {
+/// The `Authorization` for a password.
+pub fn basic(user: &str, password: &str) -> String {
     format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}")))
 }
 
@@ -72,13 +78,22 @@ pub(crate) fn header<'a>(response: &'a Response, name: &str) -> Option<&'a str> 
     response.headers().get(name)?.to_str().ok()
 }
 
+/// A header that is a list, and so may come in several lines.
+pub(crate) fn list(response: &Response, name: &str) -> String {
+    Vec::from_iter(response.headers().get_all(name).iter().flat_map(|line| line.to_str())).join(", ")
+}
+
 /// The error for an answer that is not the content.
-pub(crate) fn refusal(response: &Response) -> io::Error {
+fn refusal(response: &Response) -> io::Error {
     let kind = match response.status().as_u16() {
         408 | 429 | 500 | 502..=504 => BUSY,
         _ => ErrorKind::Other,
     };
-    io::Error::new(kind, format!("the server answered {}", response.status()))
+    let until =
+        |date| jiff::fmt::rfc2822::parse(date).ok()?.timestamp().duration_since(jiff::Timestamp::now()).try_into().ok();
+    let pause =
+        header(response, "retry-after").and_then(|it| it.parse().ok().map(Duration::from_secs).or_else(|| until(it)));
+    io::Error::new(kind, Refusal(format!("the server answered {}", response.status()), pause.unwrap_or_default()))
 }
 
 struct Reader(ureq::BodyReader<'static>);
@@ -98,6 +113,7 @@ pub(crate) fn body(response: Response, offset: u64) -> io::Result<Body> {
         206 => return refuse("the server sent another part than the one asked for"),
         _ => return Err(refusal(&response)),
     };
-    let length = response.body().content_length();
+    let whole = || range.rsplit_once('/')?.1.parse().ok();
+    let length = if resumed { whole() } else { response.body().content_length() };
     Ok(Body { reader: Box::new(Reader(response.into_body().into_reader())), resumed, length })
 }

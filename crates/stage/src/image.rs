@@ -1,9 +1,11 @@
 //! Container images: pulling them, and keeping each layer unpacked once for all jobs.
 
 mod account;
+mod challenge;
 mod local;
 mod login;
 mod manifest;
+mod merged;
 mod registry;
 mod store;
 
@@ -13,6 +15,7 @@ pub use store::Store;
 use std::{
     collections::BTreeMap,
     io,
+    os::unix::ffi::OsStrExt,
     path::PathBuf,
     sync::{
         Mutex,
@@ -28,10 +31,10 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Context, Rights, Settings,
     error::refuse,
-    stream::{Ahead, Checked, Stream, checked, decompressor},
-    unpack,
+    stream::{Ahead, Checked, Stream, checked, decompressor, sha256},
+    unpack::{self, Content},
 };
-use manifest::{Blob, Config};
+use manifest::{Blob, Config, MOST_LAYERS};
 
 /// As many downloads at once as keep a fast link and a few cores busy.
 const LAYERS_AT_ONCE: usize = 6;
@@ -123,15 +126,29 @@ impl Puller<'_> {
             threads
                 .into_iter()
                 .try_for_each(|thread| thread.join().unwrap_or_else(|why| std::panic::resume_unwind(why)))
+        })?;
+        self.mend(config)
+    }
+
+    /// See [`merged::mending`].
+    fn mend(&self, config: &Config) -> io::Result<()> {
+        let (layers, Some(id)) = self.store.stack(config) else { return Ok(()) };
+        self.store.hold(self.holder, std::slice::from_ref(&id))?;
+        self.store.add(&id, self.settings, |writer| {
+            let implied = layers.iter().map(|layer| Ok((layer.as_path(), Store::implied(layer)?)));
+            merged::mending(&layers, &implied.collect::<io::Result<_>>()?).iter().try_for_each(|(path, meant)| {
+                writer.add(path.as_os_str().as_bytes(), unpack::directory::attributes(meant), Content::Directory)
+            })
         })
     }
 
     /// A layer as a plain tar stream, checked both as it is stored and as it is unpacked.
     fn open(&self, origin: &dyn Origin, id: &Checksum, blob: &Blob) -> io::Result<Ahead> {
-        let stored = checked(origin.open(blob, self.progress)?, blob.digest.as_ref());
+        let digest = blob.path.is_none().then(|| blob.digest()).transpose()?;
+        let stored = checked(origin.open(blob, self.progress)?, digest.as_ref());
         match decompressor(Ahead::new(stored)?)? {
             Ok(plain) => Ahead::new(Checked::new(plain, id)),
-            Err(plain) if blob.digest.as_ref() == Some(id) => Ok(plain),
+            Err(plain) if digest.as_ref() == Some(id) => Ok(plain),
             Err(plain) => Ahead::new(Checked::new(plain, id)),
         }
     }
@@ -144,10 +161,16 @@ impl Store {
         let config = self.config_of(name).filter(|_| pull != Pull::Always || name.digest.is_some());
         let Some(config) = config else { return Ok(None) };
         self.hold(holder, config.layers())?;
-        Ok(config.layers().iter().all(|layer| self.has(layer)).then(|| self.image(config)))
+        if !config.layers().iter().all(|layer| self.has(layer)) {
+            return Ok(None);
+        }
+        let mending = self.stack(&config).1;
+        self.hold(holder, mending.as_slice())?;
+        Ok(mending.is_none_or(|layer| self.has(&layer)).then(|| self.image(config)))
     }
 
-    fn image(&self, config: Config) -> Image {
+    /// The directories of an image's layers, and the name of the layer that mends them, if they may need one.
+    fn stack(&self, config: &Config) -> (Vec<PathBuf>, Option<Checksum>) {
         let mut layers = Vec::new();
         // An overlay takes no directory twice, and does not look whether a layer's top is opaque.
         for layer in config.layers().iter().rev().map(|id| self.files(id)) {
@@ -160,12 +183,22 @@ impl Store {
             }
         }
         layers.reverse();
+        let may_need = layers.len() < MOST_LAYERS && layers.iter().skip(1).any(|layer| Self::implies(layer));
+        let name = || sha256(String::from_iter(config.layers().iter().map(|id| format!("mending {id}\n"))).as_bytes());
+        (layers, may_need.then(name))
+    }
+
+    fn image(&self, config: Config) -> Image {
+        let (mut layers, mending) = self.stack(&config);
+        let mends = |layer: &PathBuf| layer.read_dir().is_ok_and(|mut entries| entries.next().is_some());
+        layers.extend(mending.map(|id| self.files(&id)).filter(mends));
         let run = config.config.unwrap_or_default();
         let variables = run.env.iter().flatten().filter_map(|variable| variable.split_once('='));
         Image {
             layers,
             env: variables.map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
-            entrypoint: run.entrypoint.unwrap_or_default(),
+            // Builders write this for none.
+            entrypoint: run.entrypoint.filter(|words| *words != [""]).unwrap_or_default(),
             command: run.cmd.unwrap_or_default(),
             user: run.user.filter(|user| !user.is_empty()),
             workdir: run.working_dir.filter(|directory| !directory.is_empty()),

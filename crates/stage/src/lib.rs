@@ -8,10 +8,12 @@ pub mod claim;
 pub mod disk;
 mod download;
 mod error;
+mod fence;
 pub mod fetch;
-mod http;
+pub mod http;
 pub mod image;
 pub mod output;
+pub mod resolver;
 mod rights;
 mod scratch;
 mod settings;
@@ -21,7 +23,7 @@ mod unpack;
 
 pub use error::Context;
 pub use indicatif::ProgressBar;
-pub use rights::Rights;
+pub use rights::{Rights, on_own_thread};
 pub use scratch::Scratch;
 pub use settings::Settings;
 

@@ -2,7 +2,9 @@
 
 mod budget;
 pub(crate) mod directory;
+mod extensions;
 mod layer;
+mod sparse;
 pub(crate) mod tar;
 pub(crate) mod zip;
 
@@ -10,6 +12,7 @@ pub(crate) use budget::Budget;
 pub(crate) use layer::is_opaque;
 
 use std::{
+    collections::BTreeSet,
     fs::File,
     io::{self, Read, Write},
     os::{
@@ -106,7 +109,9 @@ pub(crate) struct Writer<'a> {
     /// Their modes and times are set last, since entries are made in them until then.
     directories: Vec<(Vec<u8>, Attributes)>,
     whiteouts: Vec<Vec<u8>>,
-    /// The bytes that those two hold.
+    /// A layer's directories that were made for what is in them.
+    implied: BTreeSet<Vec<u8>>,
+    /// The bytes that those three hold.
     put_off: usize,
     buffer: Vec<u8>,
 }
@@ -121,6 +126,7 @@ impl<'a> Writer<'a> {
             parent: None,
             directories: Vec::new(),
             whiteouts: Vec::new(),
+            implied: BTreeSet::new(),
             put_off: 0,
             buffer,
         })
@@ -164,15 +170,32 @@ impl<'a> Writer<'a> {
                 found => break found?,
             }
         };
+        let mut end = known.len();
         for name in path[known.len()..].split(|&byte| byte == b'/').filter(|name| !name.is_empty()) {
+            end += usize::from(end > 0) + name.len();
             self.budget.directory()?;
             mkdirat(&fd, name, Mode::from_raw_mode(0o777))?;
             fd = openat(fd, name, DIRECTORY | OFlags::NOFOLLOW, Mode::empty())?;
             if self.style == Style::Layer {
                 fchmod(&fd, Mode::from_raw_mode(0o755))?;
+                self.put_off(end)?;
+                self.implied.insert(path[..end].to_vec());
             }
         }
         Ok(self.parent.insert((path.to_vec(), Rc::new(fd))).1.clone())
+    }
+
+    fn put_off(&mut self, bytes: usize) -> io::Result<()> {
+        self.put_off += bytes;
+        if self.put_off > MOST_PUT_OFF {
+            return refuse("the names and attributes of the directories are larger than 128 MiB: split the archive");
+        }
+        Ok(())
+    }
+
+    /// The directories of a layer that have had no entry of their own, each with a NUL after it.
+    pub(crate) fn implied(&self) -> Vec<u8> {
+        self.implied.iter().flat_map(|path| path.iter().copied().chain([0])).collect()
     }
 
     /// Makes an entry, in place of an earlier one of its name.
@@ -199,12 +222,7 @@ impl<'a> Writer<'a> {
         let (above, name) = split(&path);
         if matches!(content, Content::Directory) || name.starts_with(layer::WHITEOUT) {
             let extended = attributes.extended.iter().map(|pair| size_of_val(pair) + pair.0.len() + pair.1.len());
-            self.put_off += path.len() + extended.sum::<usize>();
-            if self.put_off > MOST_PUT_OFF {
-                return refuse(
-                    "the names and attributes of the directories are larger than 128 MiB: split the archive",
-                );
-            }
+            self.put_off(path.len() + extended.sum::<usize>())?;
         }
         if name.is_empty() {
             match content {
@@ -236,6 +254,7 @@ impl<'a> Writer<'a> {
                     Err(Errno::EXIST) if kind_of(&parent, name) == Some(FileType::Directory) => Ok(()),
                     made => made,
                 })?;
+                self.implied.remove(&path);
                 self.directories.push((path, attributes));
                 return Ok(());
             }

@@ -42,7 +42,7 @@ mod wait;
 pub use cgroup::{Cgroup, Hierarchy, is_v2, job_cgroups};
 pub use enclosure::{binary, scratch};
 pub use leaks::{descriptors, wait_until_clean};
-pub use mutate::mutated;
+pub use mutate::{mutated, seeded};
 pub use mute::MuteFileSystem;
 pub use needs::{Need, is_thorough, repeats};
 pub use process::Process;

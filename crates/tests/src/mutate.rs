@@ -1,5 +1,7 @@
 //! Damage for the parsers' property tests.
 
+use proptest::test_runner::{Config, RngSeed};
+
 /// Changes `sample` once for each edit, which is a place, a kind and a byte, any values of which will do.
 pub fn mutated(sample: &[u8], edits: &[(usize, u8, u8)]) -> Vec<u8> {
     let mut bytes = sample.to_vec();
@@ -19,4 +21,9 @@ pub fn mutated(sample: &[u8], edits: &[(usize, u8, u8)]) -> Vec<u8> {
         bytes.splice(replaced, new);
     }
     bytes
+}
+
+/// The settings of a property test that does the same each time. `PROPTEST_CASES` overrules `cases`.
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
 }

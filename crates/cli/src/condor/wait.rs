@@ -2,7 +2,7 @@
 
 use std::{
     fs::File,
-    io::{BufRead, BufReader, Write},
+    io::{BufRead, BufReader, Read, Write},
     time::{Duration, Instant},
 };
 
@@ -20,6 +20,7 @@ use crate::{
     trouble,
 };
 
+const LONGEST_LINE: u64 = 16 << 20;
 /// How often the log is read without a notification, which a network's filesystem may not give.
 const PERIOD: Duration = Duration::from_secs(1);
 /// Closing a watch waits for an RCU grace period, which outlasts a short job. So the first looks need none.
@@ -66,7 +67,13 @@ pub fn run(session: &mut Session, arguments: Arguments) -> Result {
     let (mut tally, mut line) = (Tally::default(), Vec::new());
     let (mut seen, mut ended) = (0, 0);
     loop {
-        while log.read_until(b'\n', &mut line).map_err(trouble("read", path))? > 0 && line.ends_with(b"\n") {
+        while (&mut log)
+            .take(LONGEST_LINE - line.len() as u64)
+            .read_until(b'\n', &mut line)
+            .map_err(trouble("read", path))?
+            > 0
+            && line.ends_with(b"\n")
+        {
             session.out.write_all(if echo { &line } else { b"" })?;
             if let Some((kind, job)) = tally.read(&String::from_utf8_lossy(&line)).filter(|(_, job)| is_meant(*job)) {
                 let words =
@@ -77,6 +84,9 @@ pub fn run(session: &mut Session, arguments: Arguments) -> Result {
                 seen += 1;
             }
             line.clear();
+        }
+        if line.len() as u64 == LONGEST_LINE {
+            return Err(format!("{path} has a line of more than 16 MiB: is it an event log?").into());
         }
         let mut jobs = tally.jobs.iter().filter(|(job, _)| is_meant(**job));
         if enough.is_some() {

@@ -123,7 +123,9 @@ impl Order {
                 fetched.map(|()| Value::Null)
             }
             Errand::Hook(call) => rights.run(|| Ok(to_value(call.make(&work)?)?)),
-            Errand::Deliver(outputs) => rights.run(|| Ok(to_value(output::deliver(&work, outputs, id)?)?)),
+            Errand::Deliver(outputs) => {
+                rights.run_fenced(&[&work], || Ok(to_value(output::deliver(&work, outputs, id)?)?))
+            }
         };
         progress.finish_and_clear();
         done

@@ -75,9 +75,12 @@ fn choose_user(task: &mut Task, image: &Image) -> io::Result<String> {
     let (uid, gid) = (account.uid, account.gid);
     if (uid, gid) != (0, 0) || (asked.is_some() && is_root) {
         task.spec.user = Some(format!("{uid}:{gid}"));
+        if is_root && !task.spec.sandbox {
+            task.spec.prepared.groups = account.groups;
+        }
         match asked {
             _ if !is_root => {}
-            Some(_) => task.rights = Rights::Of { uid, gid, groups: Vec::new() },
+            Some(_) => task.rights = Rights::Of { uid, gid, groups: Vec::new(), fence: None },
             None => task.runs_as = Some((uid, gid)),
         }
     }

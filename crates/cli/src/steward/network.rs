@@ -4,17 +4,16 @@
 
 mod configuration;
 mod plugin;
-mod resolver;
+mod result;
 
 use std::{
     fs::{self, File},
     io,
     path::{Path, PathBuf},
-    thread,
 };
 
 use jobcell::{GivenPort, Lease, Network, Text};
-use jobcell_stage::{Context, tree};
+use jobcell_stage::{Context, on_own_thread, resolver, tree};
 use rustix::{
     io::Errno,
     mount::{UnmountFlags, mount_bind, unmount},
@@ -79,8 +78,9 @@ fn prepare(task: &mut Task) -> Result<(), Halt> {
     }
 
     let result = attachment.result.unwrap_or_default();
-    resolver::write(&resolver, &result["dns"]).context(|| format!("cannot write {}", Text::new(&resolver)))?;
-    let address = result["ips"][0]["address"].as_str().and_then(|address| address.split('/').next());
+    resolver::write(&resolver, &result::dns(&result), true)
+        .context(|| format!("cannot write {}", Text::new(&resolver)))?;
+    let address = result::address(&result);
     address.into_iter().for_each(|address| crate::steward::offer_variable(&mut task.spec, "JOBCELL_ADDRESS", address));
     (task.spec.prepared.network, task.spec.prepared.resolver) = (Some(namespace), Some(resolver));
     Ok(())
@@ -96,10 +96,9 @@ fn mapping(port: &GivenPort) -> Value {
 fn make_namespace(file: &Path) -> io::Result<()> {
     file.parent().into_iter().try_for_each(tree::make_private)?;
     File::create_new(file)?;
-    let make =
-        || jobcell_sys::unshare(UnshareFlags::NEWNET).and_then(|()| mount_bind("/proc/thread-self/ns/net", file));
-    let made = thread::scope(|scope| thread::Builder::new().spawn_scoped(scope, make).map(|thread| thread.join()))?;
-    Ok(made.unwrap_or_else(|why| std::panic::resume_unwind(why))?)
+    on_own_thread(|| {
+        Ok(jobcell_sys::unshare(UnshareFlags::NEWNET).and_then(|()| mount_bind("/proc/thread-self/ns/net", file))?)
+    })
 }
 
 fn undo(record: &Record) -> io::Result<()> {

@@ -53,7 +53,7 @@ fn keep(record: &Record, outputs: &[Output], rights: &Rights) -> io::Result<()> 
     if !scratch.work().exists() {
         return Ok(());
     }
-    let discarded = rights.run(|| output::discard(&scratch.work(), outputs, &record.id));
+    let discarded = rights.run_fenced(&[&scratch.work()], || output::discard(&scratch.work(), outputs, &record.id));
     scratch.keep(&record.home.kept(&record.id)).and(discarded)
 }
 

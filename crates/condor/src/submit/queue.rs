@@ -14,6 +14,8 @@ pub struct Queue {
     pub variables: Vec<String>,
     /// Each with its place in the whole list.
     pub rows: Vec<(usize, String)>,
+    /// The work of getting the whole list, in bytes.
+    pub cost: usize,
 }
 
 fn is_separator(c: char) -> bool {
@@ -69,21 +71,26 @@ impl Slice {
 
 fn items<'a>(all: impl Iterator<Item = &'a str>) -> Result<Vec<String>, String> {
     let items: Vec<_> = all.take(MOST_ITEMS + 1).map(Into::into).collect();
-    (items.len() <= MOST_ITEMS)
-        .then_some(items)
-        .ok_or_else(|| format!("a list has at most {MOST_ITEMS} items: split it"))
+    (items.len() <= MOST_ITEMS).then_some(items).ok_or_else(too_many)
 }
 
-fn matching(patterns: &str, kind: &str, directory: &Path) -> Result<Vec<String>, String> {
+fn too_many() -> String {
+    format!("a list has at most {MOST_ITEMS} items: split it")
+}
+
+fn matching(patterns: &str, kind: &str, directory: &Path, cost: &mut usize) -> Result<Vec<String>, String> {
     let options = glob::MatchOptions { require_literal_leading_dot: true, ..glob::MatchOptions::new() };
     let (mut found, mut seen) = (Vec::new(), HashSet::new());
+    let mut room = MOST_ITEMS;
     for pattern in words(patterns) {
         let relative = pattern.trim_start_matches("./");
         let whole = Path::new(&glob::Pattern::escape(&directory.to_string_lossy())).join(relative.replace("**", "*"));
         let paths =
             glob::glob_with(&whole.to_string_lossy(), options).map_err(|error| format!("{pattern}: {}", error.msg))?;
         let mut names = Vec::new();
+        *cost += 256;
         for path in paths.flatten().filter(|path| kind == "any" || path.is_dir() == (kind == "dirs")) {
+            (room, *cost) = (room.checked_sub(1).ok_or_else(too_many)?, *cost + 64);
             let name = path.strip_prefix(directory).ok().filter(|_| !relative.starts_with('/')).unwrap_or(&path);
             let name = name.to_str().ok_or_else(|| format!("the name {} is not UTF-8: rename it", name.display()))?;
             let slash = if kind == "any" && path.is_dir() { "/" } else { "" };
@@ -99,7 +106,7 @@ impl Queue {
     /// `body` is a list that took several lines.
     pub fn read(head: &str, body: Option<&str>, directory: &Path) -> Result<Self, String> {
         let Some((before, keyword, rest)) = split_at(head, &["in", "from", "matching"]) else {
-            return Ok(Self { count: count(head)?, variables: Vec::new(), rows: vec![(0, String::new())] });
+            return Ok(Self { count: count(head)?, variables: Vec::new(), rows: vec![(0, String::new())], cost: 0 });
         };
         let is_variable = |word: &&str| is_name(word) && !word.starts_with(|c: char| c.is_ascii_digit() || c == '/');
         let (mut variables, mut number) = (Vec::new(), before.trim_end_matches(is_separator));
@@ -118,20 +125,24 @@ impl Queue {
         let (slice, rest) = Slice::take(rest).unwrap_or((Slice::default(), rest));
         let inline = body.or_else(|| rest.strip_prefix('(')?.strip_suffix(')'));
         let lines = |text: &str| items(text.lines().map(str::trim).filter(|row| !row.is_empty()));
+        let mut cost = 0;
         let items = match (keyword, inline) {
             (_, None) if rest.is_empty() => return Err(format!("nothing follows `{keyword}`")),
             (_, None) if rest.starts_with('(') => return Err("something follows the ) of the list: remove it".into()),
             ("in", _) => items(words(inline.unwrap_or(rest)))?,
-            ("matching", _) => matching(inline.unwrap_or(rest), kind, directory)?,
+            ("matching", _) => matching(inline.unwrap_or(rest), kind, directory, &mut cost)?,
             (_, Some(text)) => lines(text)?,
             (_, None) => {
                 let text = rest
                     .strip_suffix('|')
                     .map_or_else(|| source::read(directory, rest), |it| source::run(directory, it));
-                lines(&text.map_err(|why| format!("{rest}: {why}"))?)?
+                let text = text.map_err(|why| format!("{rest}: {why}"))?;
+                cost = text.len();
+                lines(&text)?
             }
         };
-        Ok(Self { count: count(number)?, variables, rows: slice.apply(items)? })
+        let rows = slice.apply(items)?;
+        Ok(Self { count: count(number)?, cost: cost + 16 * rows.len() * variables.len(), variables, rows })
     }
 
     /// A row's value for each variable. The last takes all that is left.

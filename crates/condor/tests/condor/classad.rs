@@ -1,4 +1,5 @@
 use jobcell_condor::classad::{Ad, Dialect, Expr, Scope, Value};
+use jobcell_tests::{mutated, seeded};
 use proptest::prelude::*;
 
 fn eval(text: &str) -> String {
@@ -43,12 +44,48 @@ fn no_expression_takes_the_stack_or_the_time() {
     }
 }
 
+const FUNCTIONS: &str = "size int real bool string sum avg min max member identicalMember anyCompare allCompare floor
+    ceiling round pow quantize random strcat join toUpper substr strcmp stricmp versioncmp version_in_range split
+    splitUserName stringListSize stringListAvg stringListMax stringListMember stringListsIntersect stringListISubsetMatch
+    stringList_regexpMember mergeEnvironment regexp regexpMember regexps replace replaceall interval formatTime eval
+    unparse evalInEachContext countMatches ifThenElse";
+
+/// Values at the edges of each type, in calls and under operators.
+fn any_expression() -> impl Strategy<Value = String> {
+    let values = r#"0 -1 2 9223372036854775807 -9223372036854775808 1e308 -1e308 .5 real("nan") true undefined error a {}
+        "" "é" "aé,1" "(a|)*" "\\1\\" "%é%9999Y%" "<" "ig" "A='" {1,"a"} {-1,0} [a=a] {[a=1]}"#;
+    let word = |words: &'static str| prop::sample::select(Vec::from_iter(words.split_whitespace()));
+    word(values).prop_map(String::from).prop_recursive(2, 12, 4, move |inner| {
+        let call = (word(FUNCTIONS), prop::collection::vec(inner.clone(), 1..5));
+        let operation = (inner.clone(), word("+ - * / % << >> >>> < == =?= && ?:"), inner);
+        prop_oneof![
+            3 => call.prop_map(|(name, arguments)| format!("{name}({})", arguments.join(", "))),
+            1 => operation.prop_map(|(left, operator, right)| format!("-({left} {operator} {right})")),
+        ]
+    })
+}
+
 proptest! {
-    #![proptest_config(crate::seeded())]
+    #![proptest_config(seeded(256))]
 
     #[test]
     fn an_expression_is_stored_exactly(text in r#"[-!(]?(1|\.1|a|"\\"|"é\n"|\{2\}|f\(\))(( ?(-|<=|\?:|is|\.) ?)[-(]? ?(2|1e99|b|'c d')\)?){0,3}"#) {
         if let Ok(expr) = Expr::parse(&text, Dialect::Old) {
+            prop_assert_eq!(Expr::parse(&expr.show(Dialect::Exact).to_string(), Dialect::Exact), Ok(expr));
+        }
+    }
+
+    #[test]
+    fn any_call_has_a_value_and_a_damaged_one_is_stored_or_refused(
+        text in any_expression(),
+        edits in prop::collection::vec(any::<(usize, u8, u8)>(), 1..3),
+        format in "%[-+ #0]{0,2}[0-9.]{0,4}l?[dxofEgsV%é]",
+    ) {
+        let value = Ad::default().eval(&Expr::parse(&text, Dialect::New)?);
+        prop_assert!(jobcell_condor::printf::format(&format, &value).is_none_or(|text| text.len() < 1 << 20));
+        let damaged = String::from_utf8_lossy(&mutated(text.as_bytes(), &edits)).into_owned();
+        for expr in [Dialect::Old, Dialect::New].into_iter().flat_map(|dialect| Expr::parse(&damaged, dialect)) {
+            Ad::default().eval(&expr);
             prop_assert_eq!(Expr::parse(&expr.show(Dialect::Exact).to_string(), Dialect::Exact), Ok(expr));
         }
     }

@@ -1,6 +1,7 @@
 use std::fs;
 
 use jobcell_condor::submit::{NOTED, REFUSED, Submitter};
+use jobcell_tests::{mutated, seeded};
 use proptest::prelude::*;
 use serde_json::{Value, json};
 
@@ -129,6 +130,8 @@ fn no_file_takes_the_memory_or_the_time() {
         (format!("{big} | {}", "big = $(big) | ".repeat(20_000)), "more than 256 MiB"),
         (format!("a = {}", "$(a:".repeat(1 << 18)), "more than 256 MiB"),
         (format!("output = {} | queue", "$INT(1,%999d)".repeat(10_000)), "more than 4 MiB"),
+        (format!("{big} | output = $STRING(big,{}) | queue", "%s".repeat(100_000)), "does not suit"),
+        (format!("queue {} in ({})", "a ".repeat(100_000), "1 ".repeat(100_000)), "more than 256 MiB"),
         (format!("queue in ({})", "a ".repeat(2_000_001)), "at most 2000000 items"),
     ] {
         assert!(read(&lines).unwrap_err().contains(words), "{}", &lines[..40]);
@@ -152,7 +155,7 @@ fn the_manual_names_each_command_that_is_not_honoured() {
 }
 
 proptest! {
-    #![proptest_config(crate::seeded())]
+    #![proptest_config(seeded(256))]
 
     #[test]
     fn any_words_come_through_the_new_syntax(words in prop::collection::vec(r#"[a'" \\é#]{0,5}"#, 1..4)) {
@@ -165,6 +168,35 @@ proptest! {
         for start in ["", "arguments = ", "environment = ", "request_memory = ", "+A = ", "if ", "queue x in "] {
             let read = read(&format!("{start}{text} | queue"));
             prop_assert!(read.is_ok() || read.unwrap_err().starts_with('j'));
+        }
+    }
+
+    #[test]
+    fn a_damaged_file_is_read_or_refused(edits in prop::collection::vec(any::<(usize, u8, u8)>(), 0..4)) {
+        let file = r#"executable = run
+            n = $(Process) * 2
+            arguments = "a 'b c' $INT(n,%03d) $Fnx(b) $SUBSTR(b,1,-1) $CHOICE(Step,x,y) $$(Memory) $(no:d)"
+            environment = "A='1 2'"
+            if version >= 9.0
+              include : more
+            elif defined m
+              +Tag = strcat("a", $(n))
+            endif
+            note @=end
+              text
+            @end
+            request_memory = 1.5 GB
+            requirements = Memory > 3 && \
+              OpSys == "LINUX"
+            transfer_input_files = a.in, http://h/b
+            transfer_output_remaps = "a = b; c\;d = e"
+            retry_until = ExitCode == 3
+            queue 2 a, b from [0:2] rows
+            queue a in (
+              x y
+            )"#;
+        if let Err(why) = read_bytes(&mutated(file.as_bytes(), &edits)) {
+            prop_assert!(!edits.is_empty() && why.contains(": "), "{why}");
         }
     }
 

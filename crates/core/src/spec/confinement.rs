@@ -31,6 +31,10 @@ pub struct Prepared {
     /// Whether the spec's own volumes, root and devices have been checked against a policy. The paths of the first two
     /// then have no links, and one that appears later is not followed. A device may be a GPU.
     pub is_vetted: bool,
+    /// The paths that such a policy allows. Inputs, outputs and images are looked for in nothing else.
+    pub allowed_paths: Vec<PathBuf>,
+    /// Further groups of the spec's `user`, as an image names them.
+    pub groups: Vec<u32>,
 }
 
 impl JobSpec {

@@ -45,6 +45,26 @@ impl ImageName {
     pub const DEFAULT_REGISTRY: &str = "docker.io";
 }
 
+fn is_made_of(text: &str, marks: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
+}
+
+/// `NAME[:PORT]`, or `[ADDRESS][:PORT]`.
+fn is_host(text: &str) -> bool {
+    let name = text.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok()).map_or(text, |(name, _)| name);
+    match name.strip_prefix('[').and_then(|name| name.strip_suffix(']')) {
+        Some(address) => address.parse::<std::net::Ipv6Addr>().is_ok(),
+        None => name.split('.').all(|label| is_made_of(label, "-_")),
+    }
+}
+
+/// Runs of digits and small letters, with `.`, `_`, `__` or any number of `-` between them.
+fn is_component(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    let joins = |marks: &str| matches!(marks, "." | "_" | "__") || marks.bytes().all(|mark| mark == b'-');
+    text.starts_with(is_plain) && text.ends_with(is_plain) && text.split(is_plain).all(joins)
+}
+
 impl FromStr for ImageName {
     type Err = InvalidValue;
 
@@ -54,21 +74,21 @@ impl FromStr for ImageName {
         };
         let (name, digest) = text.split_once('@').map_or((text, None), |(name, digest)| (name, Some(digest)));
         let (registry, name) = match name.split_once('/') {
-            Some(("index.docker.io", name)) => (Self::DEFAULT_REGISTRY, name),
-            Some((host, name)) if host.contains(['.', ':']) || host == "localhost" => (host, name),
-            _ => (Self::DEFAULT_REGISTRY, name),
+            Some((host, name)) if host.contains(['.', ':']) || host == "localhost" => (host.to_ascii_lowercase(), name),
+            _ => (Self::DEFAULT_REGISTRY.into(), name),
         };
+        let registry = if registry == "index.docker.io" { Self::DEFAULT_REGISTRY.into() } else { registry };
         let (repository, tag) = name.split_once(':').unwrap_or((name, "latest"));
-        let word = |text: &str, marks: &str| {
-            text.starts_with(|c| c != '.') && text.chars().all(|c| c.is_ascii_alphanumeric() || marks.contains(c))
-        };
-        let lower = !repository.contains(|c: char| c.is_ascii_uppercase());
-        if !(lower && word(registry, ".-_:[]") && word(tag, "._-") && repository.split('/').all(|p| word(p, "._-"))) {
+        if registry.len().max(repository.len()) > 255 || tag.len() > 128 {
+            return Err(invalid("an image's host and name have at most 255 characters each, and its tag 128"));
+        }
+        let is_tag = tag.starts_with(|c| c != '.' && c != '-') && is_made_of(tag, "._-");
+        if !(is_host(&registry) && is_tag && repository.split('/').all(is_component)) {
             return Err(malformed());
         }
         let official = registry == Self::DEFAULT_REGISTRY && !repository.contains('/');
         Ok(Self {
-            registry: registry.to_ascii_lowercase(),
+            registry,
             repository: if official { format!("library/{repository}") } else { repository.to_owned() },
             tag: tag.to_owned(),
             digest: digest.map(str::parse).transpose()?,

@@ -33,11 +33,11 @@ impl Node {
         (is_block || file.file_type().is_char_device()).then(|| Self { path: path.into(), target: path.into(), rule })
     }
 
-    /// Those that `device` stands for. A `stranger` learns nothing of the files outside `/dev`.
+    /// Those that `device` stands for. A `stranger`'s must be in `/dev`.
     pub fn all_of(device: &Device, stranger: bool) -> Result<Vec<Self>, Error> {
         let shown = Text::new(&device.path);
         let path = std::path::absolute(&device.path).map_err(Error::io(format_args!("find the device {shown}")))?;
-        if stranger && !fs::canonicalize(&path).is_ok_and(|real| real.starts_with("/dev")) {
+        if stranger && !super::stranger::real_path(&path).is_ok_and(|real| real.starts_with("/dev")) {
             return Err(Error::Invalid(format!("--device {shown} is not in /dev: give one that is")));
         }
         let target = device.target.as_ref().unwrap_or(&path);

@@ -14,7 +14,7 @@ use super::{
     devices::Node,
     hidden,
     part::{self, Part},
-    volumes,
+    stranger, volumes,
 };
 use crate::{
     Error,
@@ -273,7 +273,7 @@ fn root(Needs { spec, user, .. }: &Needs) -> Result<Root, Error> {
     Ok(match &spec.rootfs {
         Some(rootfs) if rootfs.writable => Root::Directory(c_path(&rootfs.path)?),
         Some(rootfs) => {
-            let real = user.filter(|user| user.own_job).map(|_| without_mounts(&rootfs.path)).transpose()?;
+            let real = user.filter(|user| user.own_job).map(|user| without_mounts(&rootfs.path, user)).transpose()?;
             let path = real.as_ref().filter(|_| !spec.prepared.is_vetted).unwrap_or(&rootfs.path);
             Root::Overlay {
                 layers: vec![c_path(std::path::absolute(path).unwrap_or_default())?],
@@ -291,10 +291,10 @@ fn root(Needs { spec, user, .. }: &Needs) -> Result<Root, Error> {
 }
 
 /// An overlay shows the files that mounts cover, which only root may see. Returns the path without links.
-fn without_mounts(path: &Path) -> Result<PathBuf, Error> {
+fn without_mounts(path: &Path, user: &Credentials) -> Result<PathBuf, Error> {
     let mounts = std::fs::read("/proc/thread-self/mounts").map_err(Error::io("read the host's mounts"))?;
     let mut points = mounts.split(|byte| *byte == b'\n').filter_map(|line| line.split(|byte| *byte == b' ').nth(1));
-    let real = std::fs::canonicalize(path).unwrap_or_else(|_| path.into());
+    let real = stranger::as_user(user, || stranger::real_path(path))?.unwrap_or_else(|_| path.into());
     if points.any(|point| crate::cgroup::unescape(point).parent().is_some_and(|it| it.starts_with(&real))) {
         let path = Text::show(path.as_os_str().as_bytes());
         return Err(Error::Invalid(format!(

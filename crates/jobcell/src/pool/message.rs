@@ -45,7 +45,7 @@ pub enum Message<'a> {
         key: Cow<'a, str>,
         launch: Box<Cow<'a, Launch>>,
         /// Which a spec's JSON leaves out.
-        prepared: Cow<'a, Prepared>,
+        prepared: Box<Cow<'a, Prepared>>,
     },
     /// With a socket to close.
     Sync,

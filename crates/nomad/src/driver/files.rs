@@ -42,10 +42,6 @@ fn take_over(path: &Path, mode: u32) -> io::Result<()> {
     fchown(&dir, Some(0), Some(0)).and_then(|()| dir.set_permissions(Permissions::from_mode(mode)))
 }
 
-fn write_public(path: &Path, text: &str) -> io::Result<()> {
-    fs::write(path, text).and_then(|()| fs::set_permissions(path, Permissions::from_mode(0o644)))
-}
-
 impl Files {
     pub fn open(task: &TaskConfig) -> io::Result<Self> {
         let allocation = PathBuf::from(&task.alloc_dir);
@@ -61,18 +57,11 @@ impl Files {
     }
 
     /// What the group's `dns` block leaves out is as on the host.
-    pub fn resolver(&self, Dns { servers, searches, options }: &Dns) -> io::Result<PathBuf> {
-        let host = fs::read_to_string("/etc/resolv.conf").unwrap_or_default();
-        let mut text = String::new();
-        for (word, values, on_one_line) in
-            [("nameserver", servers, 1), ("search", searches, 99), ("options", options, 99)]
-        {
-            text.extend(values.chunks(on_one_line).map(|values| format!("{word} {}\n", values.join(" "))));
-            let inherited = host.lines().filter(|line| values.is_empty() && line.starts_with(word));
-            text.extend(inherited.map(|line| format!("{line}\n")));
-        }
+    pub fn resolver(&self, Dns { servers, searches, options }: &Dns, own_network: bool) -> io::Result<PathBuf> {
+        let given = [("nameserver", servers), ("search", searches), ("options", options)];
+        let given = given.map(|(keyword, values)| (keyword, values.iter().map(String::as_str).collect()));
         let path = self.own.join("resolv.conf");
-        write_public(&path, &text).map(|()| path)
+        jobcell_stage::resolver::write(&path, &given, own_network).map(|()| path)
     }
 
     /// The logs of a job of an array.

@@ -25,6 +25,8 @@ pub const EXITED: i32 = 2;
 pub const CPU_TICKS: i32 = 2;
 pub const CPU_THROTTLED_TIME: i32 = 4;
 pub const CPU_PERCENT: i32 = 5;
+/// For `memory_max`.
+pub const NO_LIMIT: i64 = -1;
 pub const MEMORY_RSS: i32 = 0;
 pub const MEMORY_MAX_USAGE: i32 = 2;
 
@@ -99,7 +101,14 @@ messages! {
         (message, optional, tag = "17") dns: Option<Dns>,
     }
     Resources {
+        (message, optional, tag = "1") allocated: Option<AllocatedResources>,
         (message, optional, tag = "2") linux: Option<LinuxResources>,
+    }
+    AllocatedResources {
+        (message, required, tag = "2") memory: AllocatedMemory,
+    }
+    AllocatedMemory {
+        (int64, tag = "3") max_megabytes: i64,
     }
     LinuxResources {
         (int64, tag = "3") cpu_shares: i64,

@@ -5,10 +5,10 @@
 
 use std::{io, path::Path, sync::Arc, time::Duration};
 
-use http_body_util::{BodyExt, Empty};
+use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Request, StatusCode, body::Bytes};
 use hyper_util::rt::TokioIo;
-use jobcell::Signal;
+use jobcell::{Signal, Text};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use tokio::{
@@ -23,7 +23,7 @@ use super::{
     task::Task,
     translate, warn,
 };
-use crate::array::{self, Allocation, Array, Item, MOST_IN_ALLOCATION, PROGRESS};
+use crate::array::{self, Allocation, Array, Item, LONGEST_ANSWER, MOST_IN_ALLOCATION, PROGRESS};
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 const PATIENCE: Duration = Duration::from_secs(20);
@@ -51,14 +51,15 @@ async fn ask<T: DeserializeOwned>(driver: &Driver, task: &Task, path: &str) -> i
         let request = Request::get(format!("/v1/{path}?namespace={namespace}"))
             .header("host", "nomad")
             .header("x-nomad-token", token);
-        let response = sender.send_request(request.body(Empty::<Bytes>::new())?).await?;
-        Ok::<_, Box<dyn std::error::Error + Send + Sync>>((response.status(), response.collect().await?.to_bytes()))
+        let (head, body) = sender.send_request(request.body(Empty::<Bytes>::new())?).await?.into_parts();
+        let body = Limited::new(body, LONGEST_ANSWER as usize).collect().await?;
+        Ok::<_, Box<dyn std::error::Error + Send + Sync>>((head.status, body.to_bytes()))
     };
     let answer = timeout(PATIENCE, exchange).await?;
     match answer.map_err(|error| error.downcast().map_or_else(io::Error::other, |error| *error))? {
         (StatusCode::OK, body) => Ok(serde_json::from_slice(&body)?),
         (StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN, _) => Err(io::ErrorKind::PermissionDenied.into()),
-        (_, body) => Err(io::Error::other(String::from_utf8_lossy(&body).into_owned())),
+        (_, body) => Err(io::Error::other(Text::brief(Text::show(&body)))),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use jobcell::{
-    CpuSet, Device, JobSpec, Network, Outcome, Report, Size, Text, Volume, VolumeSource,
+    Device, JobSpec, Network, Outcome, Report, Text, Volume, VolumeSource,
     pool::{Identity, Launch, Logs},
 };
 
@@ -11,11 +11,9 @@ use super::{
     config::Policy,
     files::Files,
     proto::{Exit, TaskConfig, Waited},
+    resources,
 };
 use crate::paths;
-
-/// The MHz of `resources.cpu` that have the usual weight of 100, as 1024 shares have on cgroup v1.
-const USUAL_SHARES: i64 = 1024;
 
 /// The groups below this are the system's, such as `shadow` and `disk`.
 const FIRST_ORDINARY_GROUP: u32 = 1000;
@@ -32,7 +30,7 @@ pub struct Setting {
     resolver: Option<PathBuf>,
 }
 
-fn require(holds: bool, otherwise: &str) -> Result<(), String> {
+pub fn require(holds: bool, otherwise: &str) -> Result<(), String> {
     holds.then_some(()).ok_or_else(|| otherwise.into())
 }
 
@@ -62,7 +60,8 @@ impl Setting {
             "the task's group is the system's, and not one of its user's: name another, or ask the operator to set allow_root",
         )?;
         let empty = files.empty_root().map_err(|error| format!("cannot make the task's root: {error}"))?;
-        let resolver = task.dns.as_ref().map(|dns| files.resolver(dns)).transpose();
+        let has_network = task.network.as_ref().is_some_and(|network| !network.path.is_empty());
+        let resolver = task.dns.as_ref().map(|dns| files.resolver(dns, has_network)).transpose();
         let resolver = resolver.map_err(|error| format!("cannot write the task's resolv.conf: {error}"))?;
         Ok(Self { policy, task, identity, variables, empty, resolver })
     }
@@ -71,7 +70,7 @@ impl Setting {
     pub fn launch(&self, mut spec: JobSpec, umask: Option<u32>, logs: Logs) -> Result<Launch, String> {
         paths::vet(&mut spec, &self.policy.allowed_paths)?;
         self.admit(&spec)?;
-        self.limit(&mut spec)?;
+        self.task.resources.iter().try_for_each(|given| resources::limit(&mut spec, given))?;
         self.connect(&mut spec)?;
         self.furnish(&mut spec)?;
         let own = self.task.env.iter().map(|(name, value)| (Text::new(name), Text::new(value)));
@@ -105,26 +104,6 @@ impl Setting {
                 "Nomad does not count the GPUs that `gpus` takes: ask the operator to set allow_gpus",
             )
         })
-    }
-
-    /// A task's options can only narrow its resources.
-    fn limit(&self, spec: &mut JobSpec) -> Result<(), String> {
-        let Some(given) = self.task.resources.as_ref().and_then(|it| it.linux.as_ref()) else { return Ok(()) };
-        if let Ok(bytes @ 1..) = u64::try_from(given.memory_limit_bytes) {
-            let memory = *spec.memory.get_or_insert(Size::from_bytes(bytes));
-            require(memory.bytes() <= bytes, "`memory` is above the task's: raise it in `resources`")?;
-        }
-        let weight = (given.cpu_shares.saturating_mul(100) / USUAL_SHARES).clamp(1, 10_000) as u32;
-        require(
-            *spec.cpu_weight.get_or_insert(weight) <= weight,
-            &format!("`cpu_weight` is above the {weight} of the task's CPU: raise that in `resources`"),
-        )?;
-        if !given.cpuset.is_empty() {
-            let cores = given.cpuset.parse::<CpuSet>().map_err(|why| why.to_string())?;
-            let chosen = spec.cpuset.get_or_insert_with(|| cores.clone());
-            require(chosen.is_subset(&cores), "`cpuset` has CPUs that are not the task's `cores`: leave it out")?;
-        }
-        Ok(())
     }
 
     fn connect(&self, spec: &mut JobSpec) -> Result<(), String> {

@@ -2,33 +2,32 @@
 
 use std::{
     cell::Cell,
-    env, fs,
-    sync::Arc,
     thread,
     time::{Duration, Instant},
 };
 
-use base64::{Engine, prelude::BASE64_STANDARD};
 use jobcell::{Span, Text};
 use jobcell_agent::api::{Code, Problem};
+use percent_encoding::percent_decode_str;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use ureq::{
     Agent, Body,
     config::Config,
     http::{Method, Request, Response, Uri},
-    tls::{Certificate, ClientCert, PemItem, PrivateKey, RootCerts, TlsConfig, parse_pem},
     unversioned::{
         resolver::{DefaultResolver, ResolvedSocketAddrs, Resolver},
         transport::{DefaultConnector, NextTimeout},
     },
 };
 
+use super::variables::{tls, unusable, variable};
+use crate::array::LONGEST_ANSWER;
+
 const TIMEOUT: &str = "JOBCELL_NOMAD_TIMEOUT";
 /// For how many timeouts a Nomad that has answered before is tried again.
 const PATIENCE: u32 = 4;
 const RETRY_AFTER: Duration = Duration::from_millis(500);
-const LONGEST_ANSWER: u64 = 1 << 30;
 /// What a server says while it, or the way to it, is coming back.
 const PASSING: &str =
     "leader|EOF|connect|no servers|No path to|shutdown|Not ready|timeout|timed out|broken pipe|stream closed";
@@ -66,48 +65,6 @@ impl Resolver for Pinned {
     }
 }
 
-fn variable(name: &str) -> Option<String> {
-    env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
-}
-
-fn unusable(name: &str, why: impl std::fmt::Display) -> Problem {
-    Code::Invalid.because(format_args!("{name} is of no use: {why}"))
-}
-
-fn certificates(name: &str, pem: std::io::Result<Vec<u8>>) -> Result<Vec<Certificate<'static>>, Problem> {
-    let pem = pem.map_err(|error| unusable(name, error))?;
-    let all: Vec<_> = parse_pem(&pem)
-        .filter_map(|item| if let Ok(PemItem::Certificate(it)) = item { Some(it) } else { None })
-        .collect();
-    if all.is_empty() { Err(unusable(name, "it has no certificate in PEM")) } else { Ok(all) }
-}
-
-fn tls() -> Result<TlsConfig, Problem> {
-    let in_directory = |dir| {
-        let files = fs::read_dir(dir)?.flatten().flat_map(|entry| fs::read(entry.path()));
-        Ok(files.collect::<Vec<_>>().join(&b'\n'))
-    };
-    let roots = match (variable("NOMAD_CACERT"), variable("NOMAD_CAPATH")) {
-        (Some(file), _) => RootCerts::new_with_certs(&certificates("NOMAD_CACERT", fs::read(file))?),
-        (_, Some(dir)) => RootCerts::new_with_certs(&certificates("NOMAD_CAPATH", in_directory(dir))?),
-        _ => RootCerts::PlatformVerifier,
-    };
-    let own = match (variable("NOMAD_CLIENT_CERT"), variable("NOMAD_CLIENT_KEY")) {
-        (Some(chain), Some(key)) => {
-            let key = fs::read(key).map_err(ureq::Error::Io).and_then(|pem| PrivateKey::from_pem(&pem));
-            let key = key.map_err(|error| unusable("NOMAD_CLIENT_KEY", error))?;
-            Some(ClientCert::new_with_certs(&certificates("NOMAD_CLIENT_CERT", fs::read(chain))?, key))
-        }
-        (None, None) => None,
-        _ => return Err(Code::Invalid.because("NOMAD_CLIENT_CERT and NOMAD_CLIENT_KEY go together: set both")),
-    };
-    let skips = variable("NOMAD_SKIP_VERIFY").is_some_and(|it| ["1", "t", "true"].contains(&&*it.to_lowercase()));
-    #[expect(deprecated, reason = "ring has no post-quantum key exchange, but is far smaller than aws-lc")]
-    let tls =
-        TlsConfig::builder().unversioned_rustls_crypto_provider(Arc::new(rustls::crypto::ring::default_provider()));
-    Ok(tls.root_certs(roots).client_cert(own).disable_verification(skips).build())
-}
-
 impl Http {
     pub fn from_env(notify: fn(&str)) -> Result<Self, Problem> {
         let given = variable("NOMAD_ADDR").unwrap_or("http://127.0.0.1:4646".into());
@@ -122,8 +79,13 @@ impl Http {
         // A redirect would take the token along.
         let config =
             Agent::config_builder().tls_config(tls()?).proxy(None).max_redirects(0).http_status_as_error(false);
-        let login = variable("NOMAD_HTTP_AUTH").or(login.map(String::from));
-        let basic = login.map(|login| format!("Basic {}", BASE64_STANDARD.encode(login)));
+        let login = variable("NOMAD_HTTP_AUTH").or(login.map(|it| percent_decode_str(it).decode_utf8_lossy().into()));
+        let basic = login.as_deref().map(|login| login.split_once(':').unwrap_or((login, "")));
+        let basic = basic.map(|(user, password)| jobcell_stage::http::basic(user, password));
+        // Lists would have the jobs of all namespaces, and none of them could then be asked for.
+        if variable("NOMAD_NAMESPACE").is_some_and(|it| it == "*") {
+            return Err(unusable("NOMAD_NAMESPACE", "name one namespace, not *"));
+        }
         let set = |pairs: [(_, Option<_>); 2]| pairs.into_iter().flat_map(|(name, it)| Some((name, it?))).collect();
         Ok(Self {
             address: format!("{scheme}://{host}"),
@@ -149,13 +111,16 @@ impl Http {
         index: u64,
         wait: Duration,
     ) -> Result<Page<T>, Problem> {
-        let (index, millis) = (index.to_string(), format!("{}ms", wait.as_millis()));
+        // With 0, which is the index of a cluster that has never had an allocation, it would not wait.
+        let (index, millis) = (index.max(1).to_string(), format!("{}ms", wait.as_millis()));
         let blocking = [("index", &*index), ("wait", &*millis)];
         let query = [query, if wait.as_millis() == 0 { &[] } else { &blocking }].concat();
         let Page { body, index, next } = self.send(Method::GET, path, &query, &Value::Null, wait)?;
-        let strange =
-            |error| Code::Invalid.because(format_args!("is {} Nomad? Its answer is odd: {error}", self.address));
-        Ok(Page { body: serde_json::from_slice(&body).map_err(strange)?, index, next })
+        Ok(Page { body: serde_json::from_slice(&body).map_err(|error| self.odd(error))?, index, next })
+    }
+
+    fn odd(&self, why: impl std::fmt::Display) -> Problem {
+        Code::Invalid.because(format_args!("is {} Nomad? Its answer is odd: {why}", self.address))
     }
 
     /// Gives `each` every page of a list, until it returns false.
@@ -169,6 +134,7 @@ impl Http {
         loop {
             let page = self.get(path, &[query, &[("per_page", "100"), ("next_token", &token)]].concat())?;
             match (each(page.body), page.next) {
+                (true, Some(next)) if next == token => return Err(self.odd("a page leads to itself")),
                 (true, Some(next)) => token = next,
                 _ => return Ok(()),
             }
@@ -217,6 +183,7 @@ impl Http {
                 "Nomad at {address} has not answered in {}: see to its servers, or raise {TIMEOUT}",
                 Span(self.timeout)
             )),
+            ureq::Error::BodyExceedsLimit(_) => self.odd("it is larger than 256 MiB"),
             _ if why.to_lowercase().contains("certificate") => Code::Forbidden.because(format_args!(
                 "no TLS with Nomad at {address} ({why}): check NOMAD_CACERT, NOMAD_CLIENT_CERT and NOMAD_TLS_SERVER_NAME"
             )),
@@ -228,6 +195,9 @@ impl Http {
         let header = |name| response.headers().get(name).and_then(|value| value.to_str().ok()).map(String::from);
         let index = header("x-nomad-index").and_then(|index| index.parse().ok()).unwrap_or(0);
         let (next, status) = (header("x-nomad-nexttoken").filter(|next| !next.is_empty()), response.status());
+        if response.body().content_length().is_some_and(|length| length > LONGEST_ANSWER) {
+            return Err(ureq::Error::BodyExceedsLimit(LONGEST_ANSWER));
+        }
         let body = response.body_mut().with_config().limit(LONGEST_ANSWER).read_to_vec()?;
         if status.is_success() {
             self.has_answered.set(true);
@@ -237,8 +207,10 @@ impl Http {
             String::from_utf8_lossy(&body[..body.len().min(600)]).split_whitespace().collect::<Vec<_>>().join(" ");
         // What it quotes are users' names.
         let is_passing = |own: &str| PASSING.split('|').any(|words| own.contains(words));
+        let forbidden = (Code::Forbidden, ": check NOMAD_TOKEN, and its policy for this NOMAD_NAMESPACE");
         let (code, fix) = match status.as_u16() {
-            401 | 403 => (Code::Forbidden, ": check NOMAD_TOKEN, and its policy for this NOMAD_NAMESPACE"),
+            401 | 403 => forbidden,
+            500 if text.ends_with("ACL token expired") || text.ends_with("ACL token is invalid") => forbidden,
             404 => (Code::NotFound, ""),
             429 | 502..=504 => (Code::Unavailable, ""),
             500 if text.split('"').step_by(2).any(is_passing) => (Code::Unavailable, ""),

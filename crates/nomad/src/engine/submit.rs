@@ -244,7 +244,7 @@ impl Nomad {
     fn is_registered(&self, name: &Name, array: &Array) -> Result<bool, Problem> {
         let mut there = match self.array(name) {
             Err(Problem { code: Code::NotFound, .. }) => return Ok(false),
-            there => there?.0,
+            there => there?.ok_or_else(|| super::foreign(name))?.0,
         };
         there.allocations = array.allocations;
         let other = format!("{name} was submitted with another command or other options: choose another --id");
@@ -268,11 +268,10 @@ impl Nomad {
             ),
         )?;
         let job = &array.submission;
-        let memory = job.spec.memory.or(job.request_memory).unwrap_or_else(|| {
+        if job.spec.memory.or(job.request_memory).is_none() {
             notices.push(format!("Nomad limits every job's memory, so it is {USUAL_MEMORY}: --memory changes that"));
-            USUAL_MEMORY
-        });
-        let megabytes = megabytes(memory);
+        }
+        let megabytes = memory(job).bytes() >> 20;
         let paths = paths_of(job)?;
         let offers = self.offers(&paths, megabytes, most)?;
         let core = offers.iter().map(|offer| offer.megahertz / offer.cores).min().unwrap_or(0);
@@ -283,8 +282,11 @@ impl Nomad {
         let (priority, grace) = (USUAL_PRIORITY + job.priority, job.spec.grace());
         array.allocations = asked.unwrap_or(room.try_into().unwrap_or(most)).clamp(least, most);
         let packed = array::pack(array);
-        if packed.len() > LONGEST_PACKED {
-            return Err(Code::TooLarge.because("compressed, the submit is larger than the 300K for Nomad: split it"));
+        // Many lines that are alike would fit, and then be more than a driver unpacks.
+        if packed.len() > LONGEST_PACKED || array::unpack::<serde::de::IgnoredAny>(&packed).is_err() {
+            return Err(
+                Code::TooLarge.because("for Nomad, a submit is at most 64M, and 300K when compressed: split it")
+            );
         }
         let nanos = |seconds: u64| seconds * 1_000_000_000;
         let task = json!({
@@ -326,15 +328,13 @@ impl Nomad {
     }
 }
 
-fn megabytes(memory: Size) -> u64 {
-    memory.max(LEAST_MEMORY).bytes().div_ceil(1 << 20)
-}
-
 pub fn cpus(job: &Submission) -> Cpus {
     job.request_cpus.or(job.spec.cpus).unwrap_or(Cpus::ONE)
 }
 
-/// The memory that is set aside for each job.
+/// The memory that is set aside for each job. Nomad counts no swap, so that is a part of it.
 pub fn memory(job: &Submission) -> Size {
-    Size::mib(megabytes(job.spec.memory.or(job.request_memory).unwrap_or(USUAL_MEMORY)))
+    let own = job.spec.memory.or(job.request_memory).unwrap_or(USUAL_MEMORY);
+    let whole = own.bytes().saturating_add(job.spec.swap.unwrap_or_default().bytes());
+    Size::mib(whole.clamp(LEAST_MEMORY.bytes(), u64::MAX >> 1).div_ceil(1 << 20))
 }

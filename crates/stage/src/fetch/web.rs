@@ -96,7 +96,7 @@ pub(super) fn open(url: &Url, kept: Option<Kept>, settings: &Settings, progress:
     let mut retries = Retries::new(settings);
     let first = retries.run(|| {
         let Some(answer) = remote.get(kept.as_ref().map(|kept| &kept.version))? else { return Ok(None) };
-        let may_keep = !header(&answer, "cache-control").is_some_and(|rules| rules.contains("no-store"));
+        let may_keep = !http::list(&answer, "cache-control").to_ascii_lowercase().contains("no-store");
         Ok(Some((Version::reliable(&answer), may_keep, http::body(answer, 0)?)))
     })?;
     let Some((version, may_keep, first)) = first else {

@@ -6,13 +6,9 @@ use std::{
 };
 
 use jobcell_core::Text;
-use rustix::{
-    fs::{Mode, OFlags, ResolveFlags, openat2},
-    io::Errno,
-};
 
-use super::Image;
-use crate::{error::refuse, tree, unpack::is_opaque};
+use super::{Image, merged};
+use crate::error::refuse;
 
 const LARGEST_TABLE: u64 = 16 << 20;
 
@@ -23,6 +19,8 @@ pub struct Account {
     pub uid: u32,
     /// The group of new files.
     pub gid: u32,
+    /// The groups that list the user, unless a group was named.
+    pub groups: Vec<u32>,
     /// The home directory, or `/`.
     pub home: String,
 }
@@ -31,15 +29,9 @@ impl Image {
     /// A file of `/etc` as the overlay will show it; empty if there is none.
     fn table(&self, name: &str) -> io::Result<String> {
         let mut text = Vec::new();
-        for layer in self.layers.iter().rev() {
-            let (path, flags) = (format!("etc/{name}"), OFlags::RDONLY | OFlags::NONBLOCK | OFlags::CLOEXEC);
-            match openat2(tree::open_directory(layer)?, path, flags, Mode::empty(), ResolveFlags::IN_ROOT) {
-                Err(Errno::NOENT) if !is_opaque(&layer.join("etc")) => continue,
-                Ok(file) => drop(File::from(file).take(LARGEST_TABLE + 1).read_to_end(&mut text)),
-                // A whiteout, of the file or of `/etc`.
-                Err(_) => {}
-            }
-            break;
+        if let Some(file) = merged::file(&self.layers, format!("etc/{name}").as_ref()) {
+            // An ordinary user cannot read a file that its mode denies to its owner.
+            let _ = File::open(file).and_then(|file| file.take(LARGEST_TABLE + 1).read_to_end(&mut text));
         }
         if text.len() as u64 > LARGEST_TABLE {
             return refuse(format!("the image's /etc/{name} is larger than 16 MiB: build it with a shorter one"));
@@ -70,7 +62,15 @@ impl Image {
                 None => return unknown("group", group),
             },
         };
+        let mut groups = Vec::new();
+        if let Some(name) = row.as_ref().map(|row| row[0]).filter(|_| group.is_empty()) {
+            for row in self.table("group")?.lines().map(|line| Vec::from_iter(line.splitn(4, ':'))) {
+                if row.get(3).is_some_and(|members| members.split(',').any(|member| member.trim() == name)) {
+                    groups.extend(number(&Some(row), 2).filter(|gid| *gid != u32::MAX));
+                }
+            }
+        }
         let home = row.and_then(|row| row.get(5).copied()).filter(|home| !home.is_empty());
-        Ok(Account { uid, gid, home: home.unwrap_or("/").to_owned() })
+        Ok(Account { uid, gid, groups, home: home.unwrap_or("/").to_owned() })
     }
 }

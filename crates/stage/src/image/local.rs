@@ -131,7 +131,7 @@ fn pick<T>(images: Vec<T>, wanted: Option<&str>, names: impl Fn(&T) -> Vec<Strin
 
 impl<'a> Files<'a> {
     pub(super) fn open(path: &'a Path, rights: &'a Rights, store: &Store, settings: &Settings) -> io::Result<Self> {
-        let file = rights.run(|| File::open(path))?;
+        let file = rights.run_fenced(&[], || File::open(path))?;
         let metadata = file.metadata()?;
         if metadata.is_dir() {
             return Ok(Self::Directory(path, rights));
@@ -156,7 +156,7 @@ impl<'a> Files<'a> {
         let name = tidy(name.as_ref());
         let found = match self {
             Self::Archive(members) => members.get(&name).cloned().ok_or(io::ErrorKind::NotFound.into()),
-            Self::Directory(top, rights) => rights.run(|| {
+            Self::Directory(top, rights) => rights.run_fenced(&[], || {
                 let file = File::open(top.join(&name))?;
                 Ok(Member { position: 0, end: file.metadata()?.len(), file: Arc::new(file) })
             }),
@@ -177,7 +177,8 @@ impl<'a> Files<'a> {
                 let names = |entry: &Blob| {
                     NAMES.iter().filter_map(|key| entry.annotations.as_ref()?.get(*key).cloned()).collect()
                 };
-                index.manifests = Some(pick(index.manifests.take().unwrap_or_default(), name, names)?);
+                let images = index.manifests.take().into_iter().flatten().filter(Blob::may_be_image);
+                index.manifests = Some(pick(images.collect(), name, names)?);
                 manifest::resolve(index, |_, digest| Ok(Box::new(self.blob(digest)?)))
             }
             (Some(Err(error)), None) => Err(error).context(|| "manifest.json"),
@@ -190,7 +191,9 @@ impl<'a> Files<'a> {
         // The configuration is named after its checksum.
         let stem = Path::new(&saved.config).file_stem().and_then(|stem| stem.to_str()).unwrap_or_default();
         let digest = format!("sha256:{}", stem.trim_start_matches("sha256:")).parse().ok();
-        let config = manifest::read(self.member(&saved.config)?, digest.as_ref()).context(|| "its configuration")?;
+        let config: Config =
+            manifest::read(self.member(&saved.config)?, digest.as_ref()).context(|| "its configuration")?;
+        config.check(saved.layers.len())?;
         let layers = saved.layers.into_iter().map(|path| {
             let member = self.member(&path)?;
             Ok(Blob::at(path, member.end - member.position))
@@ -201,10 +204,9 @@ impl<'a> Files<'a> {
 
 impl Origin for Files<'_> {
     fn open(&self, layer: &Blob, progress: &ProgressBar) -> io::Result<Stream> {
-        let member = match (&layer.path, &layer.digest) {
-            (Some(path), _) => self.member(path)?,
-            (None, Some(digest)) => self.blob(digest)?,
-            (None, None) => return refuse("its manifest lacks a digest"),
+        let member = match &layer.path {
+            Some(path) => self.member(path)?,
+            None => self.blob(&layer.digest()?)?,
         };
         progress.inc_length(layer.size);
         Ok(Box::new(progress.wrap_read(member)))

@@ -68,10 +68,17 @@ impl Stored {
     }
 }
 
-/// A key may be a host or a URL.
-fn is_for(key: &str, registry: &str) -> bool {
-    let host = key.split_once("://").map_or(key, |(_, rest)| rest).split('/').next().unwrap_or_default();
-    host.eq_ignore_ascii_case(registry) || (host == "index.docker.io" && registry == ImageName::DEFAULT_REGISTRY)
+/// A key may be a host or a URL. The one that Docker writes today goes first.
+fn entry<'a, T>(all: &'a BTreeMap<String, T>, registry: &str) -> Option<&'a T> {
+    let is_for = |key: &str| {
+        let host = key.split_once("://").map_or(key, |(_, rest)| rest).split('/').next().unwrap_or_default();
+        host.eq_ignore_ascii_case(registry) || (host == "index.docker.io" && registry == ImageName::DEFAULT_REGISTRY)
+    };
+    all.get(server(registry)).or_else(|| all.iter().find(|(key, _)| is_for(key)).map(|(_, entry)| entry))
+}
+
+fn server(registry: &str) -> &str {
+    if registry == ImageName::DEFAULT_REGISTRY { DEFAULT_SERVER } else { registry }
 }
 
 fn ask(helper: &str, registry: &str) -> io::Result<Option<Login>> {
@@ -79,8 +86,7 @@ fn ask(helper: &str, registry: &str) -> io::Result<Option<Login>> {
     let mut command = Command::new(&program);
     command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
     let mut child = command.spawn().context(|| format!("cannot run {program}"))?;
-    let server = if registry == ImageName::DEFAULT_REGISTRY { DEFAULT_SERVER } else { registry };
-    let _ = child.stdin.take().map(|mut input| input.write_all(server.as_bytes()));
+    let _ = child.stdin.take().map(|mut input| input.write_all(server(registry).as_bytes()));
     // A helper that has no login for the server fails, and says so in plain words.
     let stored = child.stdout.take().and_then(|answer| manifest::read::<Stored>(answer, None).ok());
     child.wait()?;
@@ -95,9 +101,7 @@ pub(super) fn find(file: &Path, registry: &str) -> io::Result<Option<Login>> {
         // The parser's own message could quote a password.
         let logins: Logins =
             manifest::read(file, None).or_else(|_| refuse("it is not Docker's JSON, or is larger than 4 MiB"))?;
-        let helper = logins.cred_helpers.iter().find(|(key, _)| is_for(key, registry)).map(|(_, helper)| helper);
-        let stored = logins.auths.iter().find(|(key, _)| is_for(key, registry)).map(|(_, stored)| stored);
-        match (helper, stored.map(Stored::login).transpose()?) {
+        match (entry(&logins.cred_helpers, registry), entry(&logins.auths, registry).map(Stored::login).transpose()?) {
             (Some(helper), _) => ask(helper, registry),
             (None, Some(None)) if !logins.creds_store.is_empty() => ask(&logins.creds_store, registry),
             (None, login) => Ok(login.flatten()),

@@ -1,7 +1,6 @@
 //! The pulling half of the OCI distribution protocol.
 
 use std::{
-    collections::HashMap,
     io::{self, Read},
     sync::{Arc, Mutex, PoisonError},
 };
@@ -9,23 +8,20 @@ use std::{
 use indicatif::ProgressBar;
 use jobcell_core::surroundings::{ImageName, Url};
 use serde::Deserialize;
-use ureq::Agent;
+use ureq::{Agent, ResponseExt, http::Uri};
 
 use super::{
-    Origin,
+    Origin, challenge,
     login::{self, Login},
-    manifest::{self, Blob, Config},
+    manifest::{self, Blob, Config, MANIFESTS},
 };
 use crate::{
     Context, Settings,
     download::{Body, Download},
     error::refuse,
-    http::{self, Response, header},
+    http::{self, Response},
     stream::Stream,
 };
-
-const ACCEPT: &str = "application/vnd.oci.image.index.v1+json, application/vnd.oci.image.manifest.v1+json, \
-    application/vnd.docker.distribution.manifest.list.v2+json, application/vnd.docker.distribution.manifest.v2+json";
 
 /// One repository of a registry.
 #[derive(Clone)]
@@ -38,22 +34,10 @@ pub(super) struct Repository {
     authorization: Arc<Mutex<Option<String>>>,
 }
 
-#[derive(Deserialize)]
+#[derive(Default, Deserialize)]
 struct Token {
     token: Option<String>,
     access_token: Option<String>,
-}
-
-/// The `name="value"` pairs of a challenge.
-fn parameters(mut text: &str) -> HashMap<String, &str> {
-    let mut pairs = HashMap::new();
-    while let Some((name, rest)) = text.split_once('=') {
-        let end = rest.strip_prefix('"').map_or_else(|| rest.split_once(','), |quoted| quoted.split_once('"'));
-        let (value, rest) = end.unwrap_or((rest, ""));
-        pairs.insert(name.trim_matches([',', ' ']).to_ascii_lowercase(), value);
-        text = rest;
-    }
-    pairs
 }
 
 impl Repository {
@@ -73,62 +57,70 @@ impl Repository {
         Self { agent, api, name: name.clone(), settings: settings.clone(), authorization: Arc::default() }
     }
 
-    /// The `Authorization` that answers a challenge.
-    fn log_in(&self, challenge: &str) -> io::Result<String> {
+    /// The `Authorization` that answers a challenge. The user's login is only for the registry's `own`.
+    fn log_in(&self, refusal: &Response, own: bool) -> io::Result<String> {
         let registry = &self.name.registry;
-        let login = self.settings.logins.as_ref().map(|file| login::find(file, registry)).transpose()?.flatten();
-        let (scheme, rest) = challenge.split_once(' ').unwrap_or((challenge, ""));
-        let parameters = parameters(rest);
-        let realm = match (parameters.get("realm").filter(|_| scheme.eq_ignore_ascii_case("bearer")), &login) {
-            (Some(realm), _) => *realm,
+        let logins = self.settings.logins.as_ref().filter(|_| own);
+        let login = logins.map(|file| login::find(file, registry)).transpose()?.flatten();
+        let parameters = challenge::bearer(&http::list(refusal, "www-authenticate")).unwrap_or_default();
+        let realm = match (parameters.get("realm"), &login) {
+            (Some(realm), _) => realm,
             (None, Some(Login::Password(user, password))) => return Ok(http::basic(user, password)),
+            (None, _) if !own => return refuse("the registry redirects to another host, which wants a login"),
             (None, _) => return refuse(format!("the registry wants a login: run docker login {registry}")),
         };
-        if self.api.starts_with("https:") && Url::split(realm).is_none_or(|realm| realm.scheme != "https") {
+        if self.has_tls() && Url::split(realm).is_none_or(|realm| !realm.scheme.eq_ignore_ascii_case("https")) {
             return refuse("the registry wants the login sent without TLS");
         }
-        let scope = format!("repository:{}:pull", self.name.repository);
-        let mut fields = vec![("scope", &*scope)];
-        fields.extend(parameters.get("service").map(|service| ("service", *service)));
-        let answer = match &login {
-            Some(Login::Token(token)) => {
-                fields.extend([("grant_type", "refresh_token"), ("client_id", "jobcell"), ("refresh_token", token)]);
-                self.agent.post(realm).send_form(fields)
+        let usual = format!("repository:{}:pull", self.name.repository);
+        let scopes = parameters.get("scope").filter(|scopes| !scopes.trim().is_empty()).unwrap_or(&usual);
+        let service = parameters.get("service").map(|service| ("service", service.as_str()));
+        let answer = if let Some(Login::Token(token)) = &login {
+            let fields = [("scope", &**scopes), ("grant_type", "refresh_token"), ("client_id", "jobcell")];
+            let request = self.agent.post(realm).config().https_only(self.has_tls()).build();
+            request.send_form(fields.into_iter().chain(service).chain([("refresh_token", &**token)]))
+        } else {
+            let fields = scopes.split_whitespace().map(|scope| ("scope", scope)).chain(service);
+            let mut request = self.agent.get(realm).query_pairs(fields);
+            if let Some(Login::Password(user, password)) = &login {
+                request = request.header("authorization", http::basic(user, password));
             }
-            Some(Login::Password(user, password)) => {
-                self.agent.get(realm).query_pairs(fields).header("authorization", http::basic(user, password)).call()
-            }
-            None => self.agent.get(realm).query_pairs(fields).call(),
+            request.config().https_only(self.has_tls()).build().call()
         };
         let body = answer.map_err(http::failure).and_then(|answer| http::body(answer, 0));
         let body = body.context(|| format!("cannot log in to {registry}"))?;
-        match manifest::read::<Token>(body.reader, None).ok().and_then(|it| it.token.or(it.access_token)) {
+        let Token { token, access_token } = manifest::read(body.reader, None).unwrap_or_default();
+        match token.into_iter().chain(access_token).find(|token| !token.is_empty()) {
             Some(token) => Ok(format!("Bearer {token}")),
             None => refuse("the registry's login service sent no token"),
         }
     }
 
-    fn request(&self, path: &str, offset: u64, authorization: Option<&str>) -> io::Result<Response> {
-        let mut request =
-            self.agent.get(format!("{}{}/{path}", self.api, self.name.repository)).header("accept", ACCEPT);
-        if let Some(authorization) = authorization {
-            request = request.header("authorization", authorization);
-        }
-        if offset > 0 {
-            request = request.header("range", format!("bytes={offset}-"));
-        }
-        request.call().map_err(http::failure)
+    fn has_tls(&self) -> bool {
+        self.api.starts_with("https:")
     }
 
     /// Logs in when the registry asks for it, as it does again when a token has run out.
     fn get(&self, path: &str, offset: u64) -> io::Result<Body> {
+        let request = |url: &str, authorization: Option<&str>| {
+            let range = (offset > 0).then(|| ("range", format!("bytes={offset}-")));
+            let headers = authorization.map(|it| ("authorization", it.to_owned())).into_iter().chain(range);
+            let request = self.agent.get(url).header("accept", MANIFESTS.join(", "));
+            let request = headers.fold(request, |request, (name, value)| request.header(name, value));
+            // All else has a digest to be checked against, wherever it comes from.
+            request.config().https_only(self.has_tls() && !path.contains(':')).build().call().map_err(http::failure)
+        };
         let authorization = || self.authorization.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = authorization().clone();
-        let mut answer = self.request(path, offset, known.as_deref())?;
+        let (url, known) = (format!("{}{}/{path}", self.api, self.name.repository), authorization().clone());
+        let mut answer = request(&url, known.as_deref())?;
         if answer.status() == 401 {
-            let fresh = self.log_in(header(&answer, "www-authenticate").unwrap_or_default())?;
-            answer = self.request(path, offset, Some(&fresh))?;
-            *authorization() = Some(fresh);
+            // After a redirect, another host may be asking.
+            let own = url.parse::<Uri>().is_ok_and(|asked| asked.host() == answer.get_uri().host());
+            let fresh = self.log_in(&answer, own)?;
+            answer = request(&answer.get_uri().to_string(), Some(&fresh))?;
+            if own {
+                *authorization() = Some(fresh);
+            }
         }
         match answer.status().as_u16() {
             401 | 403 => {
@@ -156,7 +148,7 @@ impl Repository {
 
 impl Origin for Repository {
     fn open(&self, layer: &Blob, progress: &ProgressBar) -> io::Result<Stream> {
-        let Some(digest) = &layer.digest else { return refuse("its manifest lacks a digest") };
+        let digest = layer.digest()?;
         Ok(Box::new(self.download(format!("blobs/{digest}"), progress)?.take(layer.size)))
     }
 }

@@ -3,6 +3,7 @@
 //! | Path | Holds |
 //! | --- | --- |
 //! | `layers/ID/files` | a layer, by the checksum of its plain tar; the time of `layers/ID` is that of its last use |
+//! | `layers/ID/implied` | its directories that have no entry in the tar, if there are any |
 //! | `layers/ID/size` | the space that it takes |
 //! | `layers/ID/boot` | the boot in which it was made, until it is known to be on the disk |
 //! | `names/HASH` | the configuration that a name in a registry last stood for |
@@ -10,10 +11,14 @@
 //! | `work/ID`, `work/ID.lock` | a layer on its way in or out, and the lock of whoever moves it |
 
 use std::{
-    collections::HashSet,
+    collections::{BTreeSet, HashSet},
+    ffi::OsStr,
     fs::{self, File, Permissions},
     io,
-    os::{fd::AsFd, unix::fs::PermissionsExt},
+    os::{
+        fd::AsFd,
+        unix::{ffi::OsStrExt, fs::PermissionsExt},
+    },
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -70,6 +75,17 @@ impl Store {
         self.layer(id).join("files")
     }
 
+    /// Whether one of a layer's directories has no entry in its tar.
+    pub(super) fn implies(files: &Path) -> bool {
+        files.with_file_name("implied").exists()
+    }
+
+    /// Those directories.
+    pub(super) fn implied(files: &Path) -> io::Result<BTreeSet<PathBuf>> {
+        let list = if_there(fs::read(files.with_file_name("implied")))?.unwrap_or_default();
+        Ok(list.split(|byte| *byte == 0).map(|path| OsStr::from_bytes(path).into()).collect())
+    }
+
     pub(super) fn nameless_file(&self) -> io::Result<File> {
         Ok(openat(CWD, self.part("work")?, OFlags::TMPFILE | OFlags::RDWR | OFlags::CLOEXEC, Mode::RUSR)?.into())
     }
@@ -122,7 +138,11 @@ impl Store {
             let mut budget = Budget::new(settings, None);
             let mut writer = Writer::new(tree::open_directory(&files)?.as_fd(), Style::Layer, &mut budget)?;
             fill(&mut writer)?;
+            let implied = writer.implied();
             writer.finish()?;
+            if !implied.is_empty() {
+                fs::write(place.join("implied"), implied)?;
+            }
             fs::write(place.join("size"), budget.taken().to_string())?;
             fs::write(place.join("boot"), boot()?)?;
             fs::rename(place, self.part("layers")?.join(id.hex()))

@@ -17,7 +17,7 @@ use crate::{Context, error::show};
 
 pub(crate) fn attributes(metadata: &Metadata) -> Attributes {
     let modified = Some(Timespec { tv_sec: metadata.mtime(), tv_nsec: metadata.mtime_nsec() });
-    Attributes { mode: metadata.mode(), modified, ..Attributes::default() }
+    Attributes { mode: metadata.mode(), modified, owner: (metadata.uid(), metadata.gid()), ..Attributes::default() }
 }
 
 /// Copies what is in `source` to `place`, with links as links. Sockets, devices and the copy itself are left out.

@@ -9,8 +9,8 @@ use std::{
 
 use rustix::{
     fs::{
-        AtFlags, FileType, Gid, Mode, OFlags, Uid, XattrFlags, chownat, fchmod, fchown, fsetxattr, getxattr, mknodat,
-        openat,
+        AtFlags, FileType, Gid, Mode, OFlags, Uid, XattrFlags, chmodat, chownat, fchmod, fchown, fsetxattr, getxattr,
+        mknodat, openat,
     },
     io::Errno,
     process::geteuid,
@@ -32,11 +32,14 @@ fn owner(attributes: &Attributes) -> (Option<Uid>, Option<Gid>) {
     ((uid != u32::MAX).then(|| Uid::from_raw(uid)), (gid != u32::MAX).then(|| Gid::from_raw(gid)))
 }
 
-/// Sets the owner of what cannot be opened.
+/// Sets the owner of what cannot be opened, and the mode of a FIFO.
 pub(super) fn own(parent: &OwnedFd, name: &[u8], attributes: &Attributes) -> io::Result<()> {
     let (uid, gid) = owner(attributes);
     if *IS_ROOT {
         chownat(parent, name, uid, gid, AtFlags::SYMLINK_NOFOLLOW)?;
+    }
+    if kind_of(parent, name) == Some(FileType::Fifo) {
+        chmodat(parent, name, Mode::from_raw_mode(attributes.mode & 0o777), AtFlags::empty())?;
     }
     Ok(())
 }

@@ -3,11 +3,8 @@
 use std::{fs, io::ErrorKind};
 
 use jobcell_core::Size;
-use jobcell_tests::mutated;
-use proptest::{
-    prelude::*,
-    test_runner::{Config, RngSeed},
-};
+use jobcell_tests::{mutated, seeded};
+use proptest::prelude::*;
 use tar::EntryType;
 
 use crate::{Bench, nobody};
@@ -39,6 +36,17 @@ fn tar_archives_unpack_as_with_gnu_tar() {
         assert_eq!(bench.listing("got"), bench.listing(&format!("want-{name}")), "{name}");
         let holes = |tree: &str| bench.sh(&format!("du -m {tree}/holes | cut -f1"));
         assert_eq!(holes("got") == "1", options.contains("-S"), "{name}");
+    }
+}
+
+#[test]
+fn a_long_name_may_hold_a_line_break() {
+    let bench = Bench::new();
+    bench.sh(r#"mkdir src; name=$(printf 'a\n\n%0150d' 1); echo x >"src/$name"; ln -s "$name" src/link"#);
+    for format in ["posix", "gnu"] {
+        bench.sh(&format!("touch -d 2020-01-01 src/a*; tar --format={format} -cf a.tar -C src ."));
+        bench.fetch(&["a.tar"], "got").unwrap();
+        assert_eq!(bench.listing("got"), bench.listing("src"), "{format}");
     }
 }
 
@@ -135,7 +143,7 @@ fn no_order_of_links_and_files_reaches_outside() {
         prop::sample::select(vec!["a", "b", "a/a", "a/b", "b/a", "a/b/a", "a/outside/a", "."]),
         prop::sample::select(vec!["a", "b", "a/a", ".", "..", "../outside", "../../outside", "../outside/a", "b/.."]),
     );
-    let config = Config { cases: 150, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let config = seeded(150);
     proptest!(config, |(entries in prop::collection::vec(entry, 1..6))| {
         fs::write(bench.path("any.tar"), archive(&entries)).unwrap();
         let _ = bench.fetch(&["any.tar"], "got");
@@ -221,8 +229,7 @@ fn a_damaged_archive_is_unpacked_or_refused_in_one_line() {
     bench.settings.unpack_size = Size::mib(8);
     bench.sh("mkdir d; truncate -s 1M d/holes; echo a >>d/holes; ln -s holes d/link; echo b >d/b
          tar -b1 --format=posix -Scf pax.tar d; tar -b1 --format=gnu -Scf gnu.tar d; zip -qry a.zip d -x d/holes");
-    let config = Config { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
-    proptest!(config, |(edits in prop::collection::vec(any::<(usize, u8, u8)>(), 1..4), in_place: bool)| {
+    proptest!(seeded(100), |(edits in prop::collection::vec(any::<(usize, u8, u8)>(), 1..4), in_place: bool)| {
         // A byte that is added or taken out breaks the next header's checksum, and little is read after that.
         let edits: Vec<_> = edits.into_iter().map(|(at, kind, byte)| (at, if in_place { 1 } else { kind }, byte)).collect();
         for name in ["pax.tar", "gnu.tar", "a.zip"] {

@@ -67,8 +67,12 @@ fn a_real_server_without_tags_is_asked_for_time_and_length() {
 fn what_could_change_unnoticed_is_not_kept() {
     let bench = Bench::new();
     let same_second = format!("ETag: \"t\"\r\n{OLD}{}", OLD.replace("Last-Modified", "Date"));
-    for headers in [String::new(), same_second, format!("{OLD}Cache-Control: no-store\r\n"), "ETag: W/\"t\"\r\n".into()]
-    {
+    for headers in [
+        String::new(),
+        same_second,
+        format!("{OLD}Cache-Control: a\r\nCache-Control: No-Store\r\n"),
+        "ETag: W/\"t\"\r\n".into(),
+    ] {
         let web = Web::new(move |request| request.send(200, &headers, request.number.to_string()));
         assert_eq!([bench.content(&web.url("f")), bench.content(&web.url("f"))], ["0", "1"]);
         assert_eq!(bench.sh("find cache -type f"), "");
@@ -156,6 +160,26 @@ fn a_broken_download_goes_on_where_it_stopped() {
     };
     assert_eq!(bench.content(&starts_over("12345678").url("f")), "12345678");
     bench.refused(&starts_over("abcdefgh").url("f"), "it changed");
+}
+
+#[test]
+fn a_part_of_the_range_is_not_taken_for_all() {
+    let mut bench = Bench::new();
+    bench.settings.retries = 2;
+    let web = Web::new(|request| match request.header("range") {
+        Some("bytes=4-") => request.send(206, "Content-Range: bytes 4-5/8\r\n", "56"),
+        Some("bytes=6-") => request.send(206, "Content-Range: bytes 6-7/8\r\n", "78"),
+        _ => request.send_part(200, OLD, 8, b"1234"),
+    });
+    assert_eq!(bench.content(&web.url("f")), "12345678");
+}
+
+#[test]
+fn a_server_is_left_alone_for_as_long_as_it_asks() {
+    let (bench, began) = (Bench::new(), std::time::Instant::now());
+    let web = Web::new(|request| request.send(if request.number == 0 { 429 } else { 200 }, "Retry-After: 1\r\n", "x"));
+    assert_eq!(bench.content(&web.url("f")), "x");
+    assert!(began.elapsed() >= Duration::from_secs(1));
 }
 
 #[test]

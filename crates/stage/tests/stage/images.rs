@@ -10,7 +10,8 @@ use jobcell_stage::{
     ProgressBar,
     image::{Account, Image, Puller, Store},
 };
-use jobcell_tests::LAYOUT;
+use jobcell_tests::{LAYOUT, mutated, seeded};
+use proptest::prelude::*;
 
 use crate::{
     Bench,
@@ -58,15 +59,18 @@ fn refused(bench: &Bench, source: &str, why: &str) {
     assert!(error.contains(why), "{error}");
 }
 
-/// Mounts the image, and checks that it is the one of [`bench`].
+/// What a script prints in the mounted image.
+#[track_caller]
+fn inside(bench: &Bench, image: &Image, script: &str) -> String {
+    let lower: Vec<_> = image.layers.iter().rev().map(|layer| layer.to_str().unwrap()).collect();
+    let mount = format!("mount -t overlay -o lowerdir={} none m", lower.join(":"));
+    bench.sh(&format!("mkdir -p m; unshare -m sh -ec '{mount}; cd m; {script}'"))
+}
+
+/// Checks that the image is the one of [`bench`].
 #[track_caller]
 fn check(bench: &Bench, image: &Image) {
-    let lower: Vec<_> = image.layers.iter().rev().map(|layer| layer.to_str().unwrap()).collect();
-    let seen = bench.sh(&format!(
-        "mkdir -p m; unshare -m sh -ec 'mount -t overlay -o lowerdir={} none m; cd m
-         find . ! -type d | sort | xargs; cat version link; stat -c %a:%u:%g setuid tmp'",
-        lower.join(":")
-    ));
+    let seen = inside(bench, image, "find . ! -type d | sort | xargs; cat version link; stat -c %a:%u:%g setuid tmp");
     let files = "./again/new ./etc/group ./etc/passwd ./link ./opaque/new ./setuid ./version";
     assert_eq!(seen, format!("{files}\n2\n3\n4750:7:8\n1777:0:0"));
     assert_eq!((&image.entrypoint[..], &image.command[..]), (&["e".to_owned()][..], &["c".to_owned()][..]));
@@ -94,7 +98,7 @@ fn layouts_and_saved_files_give_the_same_image() {
 fn users_are_those_of_the_image() {
     let bench = bench();
     let image = pull(&bench, "./oci").unwrap();
-    let account = |uid, gid, home: &str| Account { uid, gid, home: home.into() };
+    let account = |uid, gid, home: &str| Account { uid, gid, groups: Vec::new(), home: home.into() };
     assert_eq!(image.account("app").unwrap(), account(7, 8, "/home/app"));
     assert_eq!(image.account("7:staff").unwrap(), account(7, 50, "/home/app"));
     assert_eq!(image.account("99").unwrap(), account(99, 0, "/"));
@@ -162,20 +166,19 @@ fn a_token_an_index_and_a_redirect_lead_to_the_image() {
         format!(r#"{{"digest":"{digest}","platform":{{"os":"linux","architecture":"{architecture}"}}}}"#)
     };
     let other = entry(&format!("sha256:{}", "0".repeat(64)), "vax");
-    let index = format!(r#"{{"manifests":[{other},{}]}}"#, entry(&ours, &bench.sh("dpkg --print-architecture")));
+    let odd = r#"{"digest":"blake3:00"},{"mediaType":"a/b","digest":"x:0","platform":{"os":"linux"}}"#;
+    let index = format!(r#"{{"manifests":[{odd},{other},{}]}}"#, entry(&ours, &bench.sh("dpkg --print-architecture")));
     let elsewhere = storage.url("").replace("127.0.0.1", "localhost");
     let registry = Web::new(move |request| {
         let (path, host) = (request.head.split(' ').nth(1).unwrap(), request.header("host").unwrap());
         match path.split_once("sha256:") {
-            _ if path == "/token?scope=repository%3Aapp%3Apull&service=a%2Cb" => {
-                request.send(200, "", r#"{"token":"t"}"#)
+            _ if path == "/token?scope=repository%3Aa%2Fapp%3Apull&scope=more&service=a%2Cb" => {
+                request.send(200, "", r#"{"token":"","access_token":"t"}"#)
             }
             _ if request.header("authorization") != Some("Bearer t") => {
-                request.send(
-                    401,
-                    &format!("WWW-Authenticate: Bearer realm=\"http://{host}/token\",service=\"a,b\"\r\n"),
-                    "",
-                );
+                let bearer =
+                    format!(r#"Bearer realm="http://{host}/token",service="a,b",scope="repository:a/app:pull more""#);
+                request.send(401, &format!("WWW-Authenticate: Basic realm=b\r\nWWW-Authenticate: {bearer}\r\n"), "");
             }
             Some((_, digest)) => request.send(307, &format!("Location: {elsewhere}{digest}\r\n"), ""),
             None => request.send(200, "", &index),
@@ -183,6 +186,110 @@ fn a_token_an_index_and_a_redirect_lead_to_the_image() {
     });
     check(&bench, &pull(&bench, &format!("{}/app", registry.host)).unwrap());
     assert!(!storage.requests().concat().contains("Bearer"));
+}
+
+#[test]
+fn a_host_that_the_registry_redirects_to_gets_no_login() {
+    let mut bench = bench();
+    let (blobs, top) = (bench.path("oci/blobs/sha256"), bench.sh("grep -o '[0-9a-f]\\{64\\}' oci/index.json"));
+    let other = Web::new(move |request| {
+        let (path, host) = (request.head.split(' ').nth(1).unwrap(), request.header("host").unwrap());
+        match request.header("authorization") {
+            _ if path.starts_with("/token") => request.send(200, "", r#"{"token":"t"}"#),
+            None => request.send(401, &format!("WWW-Authenticate: Bearer realm=http://{host}/token\r\n"), ""),
+            _ => request.send(200, "", fs::read(blobs.join(path.split_once(':').map_or(&*top, |it| it.1))).unwrap()),
+        }
+    });
+    let elsewhere = format!("http://{}", other.host.replace("127.0.0.1", "localhost"));
+    let registry = Web::new(move |request| match request.head.split(' ').nth(1).unwrap() {
+        "/v2/" => request.send(200, "", ""),
+        path => request.send(307, &format!("Location: {elsewhere}{path}\r\n"), ""),
+    });
+    bench.settings.logins = Some(bench.path("config.json"));
+    bench.sh(&format!(r#"echo '{{"auths": {{"{}": {{"auth": "bWU6cw=="}}}}}}' >config.json"#, registry.host));
+    check(&bench, &pull(&bench, &format!("{}/app", registry.host)).unwrap());
+    assert!(!other.requests().concat().contains("Basic"));
+}
+
+#[test]
+fn a_directory_without_an_entry_stays_as_it_was() {
+    let bench = Bench::new();
+    bench.sh(&format!(
+        "mkdir -p 1/{{tmp,home/app,gone,set}} 2/{{tmp,home/app,gone,new,set}} 3; chmod 1777 1/tmp; chmod 700 1/{{gone,set}}
+        chown 7:8 1/home/app; chmod 711 1/home; chmod 750 2/set; touch 2/{{tmp,home/app,gone,new,set}}/f 3/.wh.gone
+        tar -cf 1.tar -C 1 .; (cd 2; tar --no-recursion -cf ../2.tar */f home/app/f set); tar -cf 3.tar -C 3 .
+        {LAYOUT} oci null 1.tar 2.tar 3.tar"
+    ));
+    let registry = Daemon::registry(&bench.path(""), "");
+    let name = format!("{}/app", registry.host);
+    bench.sh(&format!("{SKOPEO} oci:oci:v1 docker://{name}"));
+    let image = pull_as(&bench, "first", &name, Pull::Missing).unwrap();
+    assert_eq!(pull_as(&bench, "second", &name, Pull::Never).unwrap(), image);
+    store(&bench).release("first").and_then(|()| store(&bench).collect(Size::default())).unwrap();
+    assert_eq!(
+        inside(&bench, &image, r#"find * -type d -printf "%p:%m:%U ""#),
+        "home:711:0 home/app:755:7 new:755:0 set:750:0 tmp:1777:0"
+    );
+}
+
+#[test]
+fn accounts_are_found_through_links_to_other_layers() {
+    let bench = Bench::new();
+    bench.sh(&format!(
+        "mkdir -p 1/store 2/etc; echo app:x:7:8::/:/bin/sh >1/store/passwd; printf 'a:x:9:app\\nb:x:10:apple\\nc:x:11:b,app' >1/group
+        ln -s /store/passwd 2/etc/passwd; ln -s ../../group 2/etc/group; tar -cf 1.tar -C 1 .; tar -cf 2.tar -C 2 .
+        {LAYOUT} oci '{{\"Entrypoint\":[\"\"]}}' 1.tar 2.tar"
+    ));
+    let image = pull(&bench, "./oci").unwrap();
+    assert_eq!(
+        ["app", "7", "app:8"].map(|user| image.account(user).unwrap().groups),
+        [vec![9, 11], vec![9, 11], vec![]]
+    );
+    assert!(image.entrypoint.is_empty());
+}
+
+#[test]
+fn attributes_may_hold_any_bytes() {
+    let bench = Bench::new();
+    let mut builder = tar::Builder::new(Vec::new());
+    builder.append_pax_extensions([("SCHILY.xattr.user.a", &b"x\n\ny"[..]), ("uid", b"3000000")]).unwrap();
+    fs::write(bench.path("1.tar"), [&builder.get_ref()[..], &archive(&[(tar::EntryType::Regular, "f", "")])].concat())
+        .unwrap();
+    bench.sh(&format!("{LAYOUT} oci null 1.tar"));
+    let (file, mut value) = (pull(&bench, "./oci").unwrap().layers[0].join("f"), [0; 4]);
+    rustix::fs::getxattr(&file, "user.a", &mut value).unwrap();
+    assert_eq!((&value, rustix::fs::stat(file).unwrap().st_uid), (b"x\n\ny", 3_000_000));
+}
+
+#[test]
+fn what_is_no_image_is_named() {
+    let bench = bench();
+    for (name, change, why) in [
+        ("chart", "s/blob config.v1+json/blob chart/", "an artifact of the type"),
+        ("flat", r#"s/"type":"layers"/"type":"flat"/"#, "its root is of the type"),
+    ] {
+        bench.sh(&format!("sed '{change}' {LAYOUT} >make; bash make {name} null 3.tar"));
+        refused(&bench, &format!("./{name}"), why);
+    }
+}
+
+#[test]
+fn a_damaged_list_of_images_is_followed_or_refused_in_one_line() {
+    let bench = bench();
+    bench.sh(&format!("{SKOPEO} oci:base:v1 docker-archive:saved.tar:a:1; mkdir saved; tar -xf saved.tar -C saved"));
+    let lists = [("./base", "index.json"), ("./saved", "manifest.json")].map(|(image, list)| {
+        let list = bench.path(image).join(list);
+        (image, fs::read(&list).unwrap(), list)
+    });
+    proptest!(seeded(100), |(edits in prop::collection::vec(any::<(usize, u8, u8)>(), 0..3))| {
+        for (image, text, list) in &lists {
+            fs::write(list, mutated(text, &edits))?;
+            match pull(&bench, image) {
+                Ok(image) => prop_assert_eq!(image.layers.len(), 1),
+                Err(why) => prop_assert!(!edits.is_empty() && !why.to_string().contains(char::is_control), "{why}"),
+            }
+        }
+    });
 }
 
 #[test]

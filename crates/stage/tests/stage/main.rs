@@ -3,6 +3,7 @@
 
 mod archives;
 mod downloads;
+mod fence;
 mod images;
 mod outputs;
 mod trees;
@@ -23,7 +24,7 @@ use jobcell_stage::{
 use jobcell_tests::server;
 
 fn nobody() -> Rights {
-    Rights::Of { uid: 65534, gid: 65534, groups: Vec::new() }
+    Rights::Of { uid: 65534, gid: 65534, groups: Vec::new(), fence: None }
 }
 
 /// A directory for one test, and the settings of its fetches.

@@ -27,6 +27,7 @@ pub const TESTS: &[Test] = tests![
     a_plugin_that_hangs_is_bounded: Confinement,
     a_failed_del_is_reported_and_tried_again: Confinement,
     mistakes_are_named: Confinement,
+    a_configuration_is_read_as_the_specification_says: Native + Confinement,
     a_member_joins_only_shared_networks: Confinement,
 ];
 
@@ -230,6 +231,36 @@ fn mistakes_are_named() {
         "\u{feff}{\"cniVersion\": \"0.4.0\",\r\n\"name\": \"other\", \"type\": \"first\"}\r\n",
     );
     joined("other true").run().exited(0);
+}
+
+fn a_configuration_is_read_as_the_specification_says() {
+    make_fake();
+    write("first", "#!/bin/sh\ncd ${0%/*}; cat >input-$CNI_COMMAND; cat result");
+    let versions = json!({"name": "new", "cniVersion": "0.4.0", "cniVersions": ["0.3.1", "1.0.0", "9.0.0"]});
+    write("networks/new.conflist", versions.to_string());
+    write("networks/0.conf", r#"{"name": "new", "type": "absent"}"#);
+    ok(
+        r#"mkdir networks/new; echo '{"type": "first", "capabilities": {"portMappings": true}, "own": 1}' >networks/new/a.conf"#,
+    );
+    let interfaces = json!([{"name": "br0"}, {"name": "lo", "sandbox": "/n"}, {"name": "eth0", "sandbox": "/n"}]);
+    let ips = [0, 1, 2].map(|at| json!({"interface": at, "address": format!("10.0.0.{at}/24")}));
+    for result in [json!({"interfaces": interfaces, "ips": ips}), json!({"ip4": {"ip": "10.0.0.2/24"}})] {
+        write("result", result.to_string());
+        assert_eq!(joined("new --port 8080:80 printenv JOBCELL_ADDRESS").run().output(), "10.0.0.2");
+    }
+    let mappings = json!({"portMappings": [{"hostPort": 8080, "containerPort": 80, "protocol": "tcp"}]});
+    assert_eq!(
+        serde_json::from_str::<Value>(&read("input-ADD")).unwrap(),
+        json!({"cniVersion": "1.0.0", "name": "new", "type": "first", "own": 1, "runtimeConfig": mappings})
+    );
+    write("result", "");
+    joined("new true").run().refused("has printed no result");
+    write("ADD-second", r#"printf '{\n"msg": "no luck"\n}' >&2; exit 1"#);
+    write("networks/new/a.conf", r#"{"type": "second"}"#);
+    joined("new true").run().refused("says: no luck");
+    write("networks/new.conflist", r#"{"name": "new", "loadOnlyInlinedPlugins": true}"#);
+    joined("new true").run().refused("lacks a plugin");
+    assert_nothing_is_left();
 }
 
 fn a_member_joins_only_shared_networks() {

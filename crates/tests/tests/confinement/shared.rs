@@ -52,6 +52,7 @@ fn a_member_mounts_nothing_that_they_cannot_reach() {
     ok(
         "mkdir -m 700 closed; mkdir closed/open readable root/covered; cp -a root closed; cp -a root shut; chmod 700 shut",
     );
+    ok("ln -s /dev/null closed/device; ln -s ../root closed/link");
     for (options, words) in [
         ("-v closed/open:/data", "Permission denied"),
         ("-v closed/absent:/data", "Permission denied"),
@@ -62,12 +63,16 @@ fn a_member_mounts_nothing_that_they_cannot_reach() {
         ("--rootfs closed/root", "Permission denied"),
         ("--rootfs shut", "Permission denied"),
         ("--rootfs root:rw", "Permission denied"),
+        ("--rootfs closed/link", "Permission denied"),
+        ("--rootfs closed/open/../../root", "Permission denied"),
         ("--device closed/open", "not in /dev"),
+        ("--device closed/device", "not in /dev"),
+        ("--device /proc/self/root/dev/null", "not in /dev"),
     ] {
         assert_refused(ANN, options, words);
     }
     assert_eq!(ok("ls readable; ls root"), "bin\ncovered");
-    assert_eq!(submit(ANN, "--rootfs root -v ./readable:/data id -u"), (0, "4001".into()));
+    assert_eq!(submit(ANN, "--rootfs root --device /dev/null -v ./readable:/data id -u"), (0, "4001".into()));
     assert_eq!(submit(ANN, "--sandbox sh -c 'id -u; pwd; echo $SECRET'"), (0, "4001\n/tmp".into()));
     write("spec.json", r#"{"command": ["sleep", "600"], "sandbox": true, "called_from": "/srv/closed/open"}"#);
     let _srv = Cover::new("/srv");

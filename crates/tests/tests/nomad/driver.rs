@@ -19,6 +19,7 @@ fn tasks_run_as_jobs() {
             a_childs_oom_shows_with_our_message,
             what_the_operator_has_not_allowed_is_refused,
             a_link_that_is_made_later_is_not_mounted,
+            an_output_follows_no_link_outside,
             an_allowed_device_may_be_a_gpu,
             a_group_shares_its_network_and_volumes,
             the_steward_is_built_in,
@@ -101,6 +102,7 @@ fn what_the_operator_has_not_allowed_is_refused(cluster: &Cluster) {
         (with(json!({"fetch": ["file:///etc/hostname"]})), "fetch /etc/hostname is a path"),
         (with(json!({"volume": ["cache:/x"]})), "set allow_named_volumes"),
         (with(json!({"memory": "1G"})), "`memory` is above the task's"),
+        (with(json!({"swap": "1G"})), "`memory` and `swap` together are above"),
         (with(json!({"timeout": "soon"})), "timeout: "),
     ];
     // Later servers refuse this themselves.
@@ -125,6 +127,15 @@ fn a_link_that_is_made_later_is_not_mounted(cluster: &Cluster) {
         {"name": "b", "after": ["a"], "volume": [format!("{shared}/swapped:/s")], "command": ["ls", "/s/"]}]});
     cluster.register("swapped", json!({}), json!({"Config": {"spec": members.to_string()}}));
     assert_eq!(logs(cluster, &reach(cluster, "swapped", "failed")), "made");
+}
+
+fn an_output_follows_no_link_outside(cluster: &Cluster) {
+    cluster.ok("cd $NOMAD_CLUSTER_DIR && mkdir -m 777 outside");
+    let [shared, outside] = ["shared", "outside"].map(|name| cluster.dir.join(name).display().to_string());
+    let config = json!({"volume": [format!("{shared}:/s")], "output": [format!("out:{shared}/later/")]});
+    cluster.register("led", json!({}), shell(&format!("touch out; ln -s {outside} /s/later"), config));
+    assert_status(cluster, &reach(cluster, "led", "failed"), &["no output has come back"]);
+    assert_eq!(cluster.ok(format_args!("ls -A {outside}")), "");
 }
 
 fn an_allowed_device_may_be_a_gpu(cluster: &Cluster) {

@@ -14,6 +14,8 @@ pub const TESTS: &[Test] = tests![
     a_submit_without_an_answer_names_the_id_to_repeat: Native,
     a_submit_that_was_taken_prints_its_id_whatever_follows: Native,
     a_job_whose_allocation_was_collected_is_not_called_canceled: Native,
+    a_submission_that_cannot_be_read_is_not_passed_over: Native,
+    a_wait_blocks_on_a_cluster_without_allocations: Native,
 ];
 
 fn run(address: &str, arguments: &str) -> Ended {
@@ -33,6 +35,11 @@ fn an_engine_that_is_down_slow_or_refusing_gets_one_line() {
     refused.refused("(No cluster leader ");
     assert!(!refused.stderr.contains('\x1b'));
     run(&Web::new(|request| request.send(200, "", "<html>")).url(""), "ps").refused("Nomad? Its answer is odd");
+    let endless = Web::new(|request| request.send(200, "X-Nomad-NextToken: same\r\n", "[]"));
+    run(&endless.url(""), "ps").refused("a page leads to itself");
+    run(&Web::new(|request| request.send_part(200, "", 1 << 40, b"[")).url(""), "ps").refused("larger than 256 MiB");
+    run(&Web::new(|request| request.send(500, "", "ACL token expired")).url(""), "ps").refused("check NOMAD_TOKEN");
+    run(&format!("{} NOMAD_NAMESPACE='*'", endless.url("")), "ps").refused("name one namespace");
     run("nomad.example", "ps").refused("NOMAD_ADDR is of no use");
     sh("JOBCELL_ENGINE=slurm jobcell ps").run().refused("write local or nomad");
     sh("nomad-driver-jobcell").run().refused("a plugin that Nomad starts");
@@ -81,10 +88,38 @@ fn a_submit_that_was_taken_prints_its_id_whatever_follows() {
     assert!(ended.status(0).stdout.starts_with('j'), "{ended}");
 }
 
+/// `jobcell submit true`, packed.
+const ARRAY: &str =
+    "eJwNyjEKwCAMRuG7/LNDu3qV0iHGQAWjYMwk3r2Oj+8tmCctZqU3xAXuqtQy4oM5XPDuAC+nrwCqtTPNcxriHTDE+JPsVQ7vH8yBGWI=";
+
+fn a_submission_that_cannot_be_read_is_not_passed_over() {
+    for (failing, array) in [("/job/jobcell-a?", ARRAY), ("/allocations", ARRAY), ("/nothing", "another's")] {
+        let web = Web::new(move |request| match &request.head {
+            head if head.contains(failing) => request.send(500, "", "rpc error: odd"),
+            head if head.contains("/v1/jobs") => {
+                request.send(200, "", json!([{"ID": "jobcell-a", "Stop": false, "Status": "running"}]).to_string());
+            }
+            _ => request.send(200, "", json!({"TaskGroups": [{"Tasks": [{"Config": {"array": array}}]}]}).to_string()),
+        });
+        run(&web.url(""), "wait --all").status(if array == ARRAY { 125 } else { 0 });
+    }
+}
+
+fn a_wait_blocks_on_a_cluster_without_allocations() {
+    let web = Web::new(|request| match &request.head {
+        head if head.contains("wait=") => request.send(403, "", ""),
+        head if head.contains("/v1/jobs") => {
+            request.send(200, "", json!([{"ID": "jobcell-a", "Stop": false, "Status": "pending"}]).to_string());
+        }
+        head if head.contains("/jobcell-a/") => request.send(200, "X-Nomad-Index: 0\r\n", "[]"),
+        _ => request.send(200, "", json!({"TaskGroups": [{"Tasks": [{"Config": {"array": ARRAY}}]}]}).to_string()),
+    });
+    run(&web.url("").replace("//", "//me@"), "wait a").status(125);
+    let last = web.requests().pop().expect("a request");
+    assert!(last.contains("index=1&") && last.contains("Basic bWU6"), "{last}");
+}
+
 fn a_job_whose_allocation_was_collected_is_not_called_canceled() {
-    // `jobcell submit true`, packed.
-    let array =
-        "eJwNyjEKwCAMRuG7/LNDu3qV0iHGQAWjYMwk3r2Oj+8tmCctZqU3xAXuqtQy4oM5XPDuAC+nrwCqtTPNcxriHTDE+JPsVQ7vH8yBGWI=";
     for (complete, outcome) in [(0, "canceled"), (1, "lost")] {
         let web = Web::new(move |request| {
             let summary = json!({"Summary": {"jobs": {"Complete": complete}}});
@@ -93,7 +128,7 @@ fn a_job_whose_allocation_was_collected_is_not_called_canceled() {
                     json!([{"ID": "jobcell-a", "Stop": true, "Status": "dead", "JobSummary": summary}])
                 }
                 head if head.contains("/allocations") => json!([]),
-                _ => json!({"TaskGroups": [{"Tasks": [{"Config": {"array": array}}]}]}),
+                _ => json!({"TaskGroups": [{"Tasks": [{"Config": {"array": ARRAY}}]}]}),
             };
             request.send(200, "", answer.to_string());
         });

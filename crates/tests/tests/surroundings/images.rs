@@ -25,7 +25,7 @@ fn make_image() {
     run(&format!(
         r#"mkdir -p 1/bin 1/etc 1/app 1/old 2/old; cp /bin/busybox 1/bin; touch 1/gone 1/old/file
         for name in sh id cat ls head sleep pwd env touch tr; do ln -s busybox 1/bin/$name; done
-        echo app:x:7:8::/app:/bin/sh >1/etc/passwd; chown 7:8 1/app; touch 2/.wh.gone 2/old/.wh..wh..opq 2/old/new
+        echo app:x:7:8::/app:/bin/sh >1/etc/passwd; echo video:x:44:app >1/etc/group; chown 7:8 1/app; touch 2/.wh.gone 2/old/.wh..wh..opq 2/old/new
         tar -cf 1.tar -C 1 .; tar -cf 2.tar -C 2 .
         {LAYOUT} image '{{"Entrypoint":["sh","-c"],"Cmd":["echo $A $HOME $USER $OUTSIDE; id -u; pwd"],
             "Env":["A=image","PATH=/bin"],"User":"app","WorkingDir":"/app"}}' 1.tar 2.tar"#
@@ -39,6 +39,7 @@ fn in_image(arguments: &str) -> String {
 fn the_image_gives_the_command_variables_user_and_directory() {
     make_image();
     assert_eq!(in_image(""), "image /app\n7\n/app");
+    assert_eq!([in_image("'id -G'"), in_image("--user app:8 'id -G'")], ["8 44", "8"]);
     assert_eq!(in_image("'test ! -e /gone && ls /old'"), "new");
     nothing_remains();
 }

@@ -32,6 +32,7 @@ pub struct Plugin {
 pub struct Call {
     pub command: Command,
     kind: Text,
+    owes_result: bool,
     patience: Span,
     output: [File; 2],
 }
@@ -78,30 +79,32 @@ impl Plugin {
         command.env("CNI_NETNS", namespace.unwrap_or(Path::new(""))).env("CNI_PATH", &self.directories);
         command.env("PATH", env::var("PATH").map_or(PATH.into(), |own| format!("{own}:{PATH}")));
         let kind = Text::new(input["type"].as_str().unwrap_or_default());
-        Ok(Call { command, kind, patience: self.patience, output })
+        Ok(Call { command, kind, owes_result: verb == "ADD", patience: self.patience, output })
     }
 }
 
 impl Call {
     /// The result, if the plugin has printed one.
     pub fn answer(self, report: &Report) -> Result<Option<Value>, Fault> {
-        let Self { kind, patience, output, .. } = self;
+        let Self { kind, owes_result, patience, output, .. } = self;
         let [answer, messages] = output.map(|mut file| {
             let mut bytes = Vec::new();
             let _ = file.rewind().and_then(|()| file.take(LONGEST_ANSWER).read_to_end(&mut bytes));
             String::from_utf8_lossy(&bytes).trim().to_owned()
         });
-        let json = serde_json::from_str::<Value>(&answer).ok().filter(Value::is_object);
+        let object = |text| serde_json::from_str::<Value>(text).ok().filter(Value::is_object);
+        let json = object(&answer);
         let say = |what: &str| format!("the plugin {kind} {}", Text::new(format!("{what:.400}")));
         match report.outcome {
-            _ if report.success() && (json.is_some() || answer.is_empty()) => Ok(json),
+            _ if report.success() && (json.is_some() || answer.is_empty() && !owes_result) => Ok(json),
             _ if answer.len() as u64 >= LONGEST_ANSWER => Err(Fault::Broken(say("has printed more than 1 MiB"))),
-            _ if report.success() => Err(Fault::Broken(say("has printed something else than a result"))),
+            _ if report.success() => Err(Fault::Broken(say("has printed no result"))),
             Outcome::TimedOut => {
                 Err(Fault::Hung(say(&format!("has not answered in {patience}: see JOBCELL_CNI_TIMEOUT"))))
             }
             Outcome::Exited | Outcome::FailedToStart => {
-                let json = json.unwrap_or_default();
+                // The specification names both streams for it.
+                let json = json.or_else(|| object(&messages)).unwrap_or_default();
                 let told: Vec<_> = ["msg", "details"].iter().filter_map(|field| json[field].as_str()).collect();
                 let last_word = messages.lines().next_back().unwrap_or(&report.message);
                 Err(Fault::Refused(say(&format!(
