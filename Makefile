@@ -1,6 +1,6 @@
 PREFIX ?= /usr/local
 
-.PHONY: all install deb package aarch64 setup test lint bench soak kernels nomad
+.PHONY: all install deb package aarch64 setup test lint bench soak mutants kernels nomad
 
 all:
 	cargo build --release --locked -p jobcell-cli
@@ -38,6 +38,11 @@ lint: setup
 # Every fault at every system call, and a million jobs: some hours. For a part: make soak ONLY=faults::soak
 soak: setup
 	@JOBCELL_TEST_THOROUGH=1 tools/test host systemd -- $(or $(ONLY),faults::)
+
+# Changes the lifecycle and the verdict, one operator at a time, and fails if their tests miss a change. Needs cargo-mutants.
+mutants:
+	cargo mutants --package jobcell-core --file lifecycle.rs --file verdict.rs --output "$${CARGO_TARGET_DIR:-target}" \
+	  --cargo-arg=--test=core -- -- lifecycle:: verdict::
 
 # The suites on the kernels that `make test` leaves out, and without swap: about an hour.
 kernels: setup

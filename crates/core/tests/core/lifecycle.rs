@@ -70,6 +70,7 @@ fn live(policy: Policy, mut world: World) -> History {
         let Some(deadline) = lifecycle.deadline() else {
             return History { cause: lifecycle.cause(), ..history };
         };
+        assert!(deadline >= now, "a deadline is in the past");
         due.sort_by_key(|(at, _)| *at);
         let (at, event) =
             if due.first().is_some_and(|(at, _)| *at <= deadline) { due.remove(0) } else { (deadline, Event::Tick) };
@@ -161,6 +162,85 @@ fn a_long_job_is_sampled_about_once_a_second() {
     let events = vec![(ms(1000), Event::OomHint)];
     let history = live(policy(), World { main_ends: ms(3_600_000), all_end: ms(0), events, ..ENDLESS });
     assert!(history.cause.is_none() && (3000..3700).contains(&history.samples), "{}", history.samples);
+}
+
+fn running(policy: Policy) -> Lifecycle {
+    let mut lifecycle = Lifecycle::new(policy);
+    lifecycle.handle(Event::Started, ms(0));
+    lifecycle
+}
+
+/// Takes a sample of an idle job, and gives the time until the lifecycle next has to act.
+fn pause_after_a_sample(lifecycle: &mut Lifecycle, now: Duration) -> Duration {
+    lifecycle.handle(Event::Sampled { cpu: ms(0), oom: false }, now);
+    lifecycle.deadline().unwrap() - now
+}
+
+#[test]
+fn sigkill_and_a_grace_of_nothing_skip_the_gentle_signal() {
+    for (signal, grace) in [(Signal::KILL, ms(5000)), (Signal::TERM, ms(0))] {
+        let history =
+            live(Policy { grace, ..policy() }, World { events: vec![(ms(9), Event::Cancel(signal))], ..ENDLESS });
+        assert_eq!(history.actions[0], (ms(9), Action::Kill));
+    }
+}
+
+#[test]
+fn a_job_is_ending_once_its_main_process_has_ended() {
+    let mut lifecycle = Lifecycle::new(policy());
+    for (event, is_ending) in [(Event::Tick, false), (Event::Started, false), (Event::MainEnded, true)] {
+        lifecycle.handle(event, ms(1));
+        assert_eq!(lifecycle.is_ending(), is_ending, "{event:?}");
+    }
+}
+
+#[test]
+fn samples_thin_out_as_the_job_ages() {
+    let pauses = [4, 100, 1000, 60_000].map(|age| pause_after_a_sample(&mut running(policy()), ms(age)));
+    assert_eq!(pauses, [10, 50, 500, 1000].map(ms));
+}
+
+#[test]
+fn a_pace_of_up_to_a_second_only_hastens_a_sample() {
+    let pauses = [20, 500, 1000, 5000].map(|pace| {
+        let mut lifecycle = running(policy());
+        lifecycle.set_pace(Some(ms(pace)));
+        pause_after_a_sample(&mut lifecycle, ms(100))
+    });
+    assert_eq!(pauses, [20, 50, 50, 5000].map(ms));
+}
+
+#[test]
+fn a_slow_pace_holds_only_while_the_job_goes_on() {
+    for (event, now, pause) in [
+        (Event::Tick, 400, 600),
+        (Event::MainEnded, 400, 200),
+        (Event::Cancel(Signal::TERM), 400, 200),
+        (Event::Tick, 1000, 500),
+        (Event::Tick, 1200, 600),
+    ] {
+        let mut lifecycle = running(Policy { timeout: Some(ms(1000)), ..policy() });
+        lifecycle.set_pace(Some(ms(5000)));
+        lifecycle.handle(event, ms(now));
+        assert_eq!(pause_after_a_sample(&mut lifecycle, ms(now)), ms(pause), "{event:?} at {now} ms");
+    }
+}
+
+#[test]
+fn only_a_job_that_runs_is_hurried() {
+    for (event, due) in [(Event::Tick, 2), (Event::MainEnded, 10)] {
+        let mut lifecycle = running(policy());
+        lifecycle.handle(event, ms(1));
+        lifecycle.hurry(ms(2));
+        assert_eq!(lifecycle.deadline(), Some(ms(due)), "{event:?}");
+    }
+}
+
+#[test]
+fn tries_at_a_busy_cgroup_thin_out() {
+    let history = live(policy(), World { main_ends: ms(0), all_end: ms(0), busy_until: ms(4), ..ENDLESS });
+    let tries = history.actions.iter().filter(|(_, action)| *action == Action::Release).map(|(at, _)| at.as_micros());
+    assert_eq!(tries.collect::<Vec<_>>(), [0, 1000, 2000, 3000, 4500]);
 }
 
 fn policies() -> impl Strategy<Value = Policy> {
