@@ -53,7 +53,8 @@ impl Destination {
         };
         writable.and(replaceable).map_err(|errno| failed()(errno.into()))?;
         let draft = directory.join(format!(".jobcell-{}-{}", std::process::id(), jobcell_sys::now().as_nanos()));
-        Ok(Self { kind: Kind::Replaced(Record::new(&path, &draft, [b"", b"\n"])?), name })
+        let record = Record::new(&path, &draft, [b"", b"\n"])?.avoiding_drafts(&directory)?;
+        Ok(Self { kind: Kind::Replaced(record), name })
     }
 
     pub fn record(&self) -> Option<&Record> {
