@@ -247,8 +247,13 @@ impl Keeper {
         }
         // A job that we have killed may have been running jobs of its own.
         let is_tidy = report.as_ref().is_some_and(|it| it.outcome == Outcome::Exited && it.cleanup.stragglers == 0);
+        let is_steward = matches!(process, Process::Steward(_));
         self.report = match (report, reap(process)) {
             (Some(report), _) => Some(report),
+            (None, Some(Reaped::Exited(status))) if is_steward && steward::NEVER_BEGAN.contains(&status) => {
+                self.unsaved = true;
+                Some(Report::unmeasured(Outcome::FailedToStart, OWN_FAILURE, steward::CANNOT_BEGIN))
+            }
             (None, Some(Reaped::Exited(keeper::TRY_AGAIN))) => return,
             (None, Some(Reaped::Killed(signal))) => Some(lost(Signal::new(signal))),
             (None, _) => Some(lost(None)),

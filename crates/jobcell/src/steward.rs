@@ -22,6 +22,7 @@ use std::{
 
 #[cfg(doc)]
 use jobcell_core::JobSpec;
+use jobcell_core::verdict::OWN_FAILURE;
 
 use crate::{
     Error,
@@ -32,6 +33,10 @@ use crate::{
 };
 
 const PROGRAM: &str = "jobcell-steward";
+
+/// The statuses of a steward that could not be executed or take up its post, and of one that could not be loaded.
+pub(crate) const NEVER_BEGAN: [u8; 2] = [OWN_FAILURE, 127];
+pub(crate) const CANNOT_BEGIN: &str = "cannot start jobcell-steward: try again if the machine is short of memory or descriptors, or else install it again";
 
 static IS_BUILT_IN: AtomicBool = AtomicBool::new(false);
 
