@@ -3,6 +3,7 @@
 use std::{fmt::Display, io, os::unix::ffi::OsStrExt, path::Path};
 
 use jobcell_core::Text;
+use rustix::io::Errno;
 
 /// Puts what was being done before an error's cause.
 pub trait Context<T> {
@@ -31,6 +32,15 @@ pub(crate) fn if_there<T>(result: Result<T, impl Into<io::Error>>) -> io::Result
     match result.map_err(Into::into) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => other.map(Some),
+    }
+}
+
+/// `None` in place of an error that is about the file, as when it is absent or closed to us. A fault of the machine, such
+/// as a lack of memory or descriptors, says nothing of the file and stays an error.
+pub(crate) fn if_reachable<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if [Errno::IO, Errno::NOMEM, Errno::MFILE].map(Errno::kind).contains(&error.kind()) => Err(error),
+        other => Ok(other.ok()),
     }
 }
 

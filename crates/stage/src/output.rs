@@ -24,7 +24,7 @@ use rustix::{
 
 use crate::{
     Context,
-    error::{if_there, refuse, show},
+    error::{if_reachable, if_there, refuse, show},
     tree,
 };
 
@@ -38,10 +38,18 @@ struct Plan {
     missing: Vec<String>,
 }
 
+fn is_dir(path: &Path) -> io::Result<bool> {
+    Ok(if_reachable(path.metadata()).context(|| show(path))?.is_some_and(|it| it.is_dir()))
+}
+
+fn is_link(path: &Path) -> io::Result<bool> {
+    Ok(if_reachable(path.symlink_metadata()).context(|| show(path))?.is_some_and(|it| it.is_symlink()))
+}
+
 /// The paths in `scratch` that `pattern` stands for. A file of that very name comes first.
-fn matches(scratch: &Path, pattern: &str) -> Vec<PathBuf> {
-    if scratch.join(pattern).symlink_metadata().is_ok() {
-        return vec![pattern.into()];
+fn matches(scratch: &Path, pattern: &str) -> io::Result<Vec<PathBuf>> {
+    if if_reachable(scratch.join(pattern).symlink_metadata())?.is_some() {
+        return Ok(vec![pattern.into()]);
     }
     let options = MatchOptions { require_literal_leading_dot: true, ..MatchOptions::new() };
     // The library's own walk would follow the job's links anywhere, for ever.
@@ -57,14 +65,15 @@ fn matches(scratch: &Path, pattern: &str) -> Vec<PathBuf> {
             waiting.push((path.clone(), rest));
         }
         let Ok(pattern) = Pattern::new(if part == "**" { "*" } else { part }) else { continue };
-        for entry in fs::read_dir(scratch.join(&path)).into_iter().flatten().flatten() {
-            let may_go_on = rest.is_empty() || entry.file_type().is_ok_and(|kind| kind.is_dir());
+        for entry in if_reachable(fs::read_dir(scratch.join(&path)))?.into_iter().flatten() {
+            let entry = entry?;
+            let may_go_on = rest.is_empty() || if_reachable(entry.file_type())?.is_some_and(|kind| kind.is_dir());
             if may_go_on && pattern.matches_with(&entry.file_name().to_string_lossy(), options) {
                 waiting.push((path.join(entry.file_name()), if any_depth { parts } else { rest }));
             }
         }
     }
-    found.into_iter().collect()
+    Ok(found.into_iter().collect())
 }
 
 impl Plan {
@@ -72,7 +81,7 @@ impl Plan {
         let scratch = scratch.canonicalize().context(|| show(scratch))?;
         let mut plan = Self::default();
         for output in outputs {
-            let found = matches(&scratch, output.path());
+            let found = matches(&scratch, output.path()).context(|| show(output.path().as_ref()))?;
             if found.is_empty() {
                 plan.missing.push(output.path().to_owned());
             }
@@ -82,7 +91,7 @@ impl Plan {
                     (None, to) => {
                         let to = to.expect("an output without a base has a destination");
                         let into = to.as_os_str().as_bytes().ends_with(b"/") || path != Path::new(output.path());
-                        let into = into || (to.is_dir() && !scratch.join(path).is_dir());
+                        let into = into || (is_dir(to)? && !is_dir(&scratch.join(path))?);
                         if into { to.join(path.file_name().unwrap_or_default()) } else { to.into() }
                     }
                 };
@@ -94,9 +103,10 @@ impl Plan {
                 // An earlier job may have left links among its outputs, so only those that the user has named lead on.
                 let named = path.iter().zip(Path::new(output.path()).iter()).take_while(|(a, b)| a == b).count();
                 let chosen = path.iter().count() - named;
-                let mut above = to.ancestors().take(if output.base().is_some() { chosen } else { 0 }).skip(1);
-                if let Some(link) = above.find(|above| above.is_symlink()) {
-                    return refuse(format!("{} is in the way, being a link", show(link)));
+                for above in to.ancestors().take(if output.base().is_some() { chosen } else { 0 }).skip(1) {
+                    if is_link(above)? {
+                        return refuse(format!("{} is in the way, being a link", show(above)));
+                    }
                 }
                 plan.add(from, to, chosen == 0)?;
             }
@@ -115,7 +125,7 @@ impl Plan {
         self.places.extend(to.parent().map(Path::to_owned));
         let kind = from.symlink_metadata().context(|| show(&from))?.file_type();
         let there = if_there(to.symlink_metadata()).context(|| show(&to))?.map(|there| there.file_type());
-        if kind.is_dir() && to.is_dir() && (is_named || !to.is_symlink()) {
+        if kind.is_dir() && is_dir(&to)? && (is_named || !is_link(&to)?) {
             let names = names(&from).context(|| show(&from))?;
             return names.iter().try_for_each(|name| self.add(from.join(name), to.join(name), false));
         }
@@ -132,7 +142,7 @@ impl Plan {
     }
 
     fn discard(&self, id: &str) -> io::Result<()> {
-        self.places.iter().filter(|place| place.is_dir()).try_for_each(|place| tree::remove(&hidden(place, id)))
+        self.places.iter().try_for_each(|place| if is_dir(place)? { tree::remove(&hidden(place, id)) } else { Ok(()) })
     }
 }
 
@@ -237,6 +247,6 @@ pub fn deliver(scratch: &Path, outputs: &[Output], id: &str) -> io::Result<Vec<S
 
 /// Removes what a [`deliver`] that was killed has left beside the destinations.
 pub fn discard(scratch: &Path, outputs: &[Output], id: &str) -> io::Result<()> {
-    // Without a plan, nothing was begun.
-    Plan::new(scratch, outputs).map_or(Ok(()), |plan| plan.discard(id))
+    // Without a plan, or a way to the destination, nothing was begun.
+    if_reachable(Plan::new(scratch, outputs).and_then(|plan| plan.discard(id))).map(drop)
 }

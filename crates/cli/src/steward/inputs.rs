@@ -9,7 +9,7 @@ use crate::steward::{Halt, Step, Task, errand::Errand};
 pub const STEP: Step = Step {
     prepare,
     // An errand that was killed has left its unfinished download.
-    undo: |record| match record.recall("fetching") {
+    undo: |record| match record.recall("fetching")? {
         Some(true) => record.home.cache(Size::from_bytes(u64::MAX)).trim().map(drop),
         _ => Ok(()),
     },

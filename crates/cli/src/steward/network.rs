@@ -104,7 +104,7 @@ fn make_namespace(file: &Path) -> io::Result<()> {
 fn undo(record: &Record) -> io::Result<()> {
     const NSFS: rustix::fs::FsWord = 0x6e73_6673;
     let [namespace, resolver] = files(record);
-    let Some(mut attachment) = record.recall::<Attachment>(NOTE) else { return Ok(()) };
+    let Some(mut attachment) = record.recall::<Attachment>(NOTE)? else { return Ok(()) };
     if attachment.hung && record.is_hurried {
         return Err(io::Error::other("a CNI plugin has hung, and only `jobcell gc` waits for it again"));
     }

@@ -1,6 +1,6 @@
 //! `--output`.
 
-use std::io;
+use std::{io, path::Path};
 
 use jobcell::{OWN_FAILURE, Report, Text, surroundings::Output};
 use jobcell_stage::{Rights, output};
@@ -38,33 +38,38 @@ fn conclude(task: &mut Task, report: &mut Report) {
         Err(Halt::Failed(why) | Halt::DiskExceeded(why)) => Some(format!("; no output has come back: {why}")),
     };
     if let Some(trouble) = trouble {
-        let (scratch, kept) = (task.record.scratch(), task.record.home.kept(&task.record.id));
-        let place = Text::new(if keep(task.record, &outputs, &task.rights).is_ok() { kept } else { scratch.work() });
+        let (work, kept) = (Text::new(task.record.scratch().work()), Text::new(task.record.home.kept(&task.record.id)));
+        // After a failure, `undo` tries again.
+        let _ = keep(task.record, &outputs, &task.rights);
+        let is_moved = Path::new(&kept).exists();
+        let place = if is_moved { kept.to_string() } else { format!("{work}, until it can be moved to {kept}") };
         report.message += &format!("{trouble}; the scratch is kept in {place}");
-        report.scratch_kept = Some(place);
+        report.scratch_kept = Some(if is_moved { kept } else { work });
         report.exit_status = if report.exit_status == 0 { OWN_FAILURE } else { report.exit_status };
     } else {
         let _ = task.record.note(DELIVERING, &());
     }
 }
 
+/// Moves the scratch to safety, and removes what the delivery has left beside the destinations. This can be repeated.
 fn keep(record: &Record, outputs: &[Output], rights: &Rights) -> io::Result<()> {
-    let scratch = record.scratch();
-    if !scratch.work().exists() {
-        return Ok(());
+    let (scratch, kept) = (record.scratch(), record.home.kept(&record.id));
+    let discard = |from: &Path| rights.run_fenced(&[from], || output::discard(from, outputs, &record.id));
+    if !scratch.work().try_exists()? {
+        return discard(&kept);
     }
-    let discarded = rights.run_fenced(&[&scratch.work()], || output::discard(&scratch.work(), outputs, &record.id));
-    scratch.keep(&record.home.kept(&record.id)).and(discarded)
+    let discarded = discard(&scratch.work());
+    scratch.keep(&kept).and(discarded)
 }
 
 /// Outputs that come back long after their job could replace newer ones, so a delivery is never taken up again.
 fn undo(record: &Record) -> io::Result<()> {
     record
-        .recall::<(Vec<Output>, Rights)>(DELIVERING)
+        .recall::<(Vec<Output>, Rights)>(DELIVERING)?
         .map_or(Ok(()), |(outputs, rights)| keep(record, &outputs, &rights))
 }
 
 /// Whether the scratch has outputs that are nowhere else, and could not be moved out of it.
-pub fn are_stranded(record: &Record) -> bool {
-    record.recall::<(Vec<Output>, Rights)>(DELIVERING).is_some() && record.scratch().work().exists()
+pub fn are_stranded(record: &Record) -> io::Result<bool> {
+    Ok(record.recall::<(Vec<Output>, Rights)>(DELIVERING)?.is_some() && record.scratch().work().try_exists()?)
 }

@@ -77,10 +77,11 @@ impl Record {
     }
 
     /// The last note of that name, unless it is null or damaged.
-    pub fn recall<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
-        let notes = fs::read(self.path()).ok()?;
+    pub fn recall<T: DeserializeOwned>(&self, name: &str) -> io::Result<Option<T>> {
+        let notes = fs::read(self.path()).context(|| format!("cannot read {}", Text::new(self.path())))?;
         let mut lines = notes.rsplit(|byte| *byte == b'\n').flat_map(serde_json::from_slice::<Value>);
-        serde_json::from_value(lines.find_map(|mut line| line.get_mut(name).map(Value::take))?).ok()
+        let note = lines.find_map(|mut line| line.get_mut(name).map(Value::take));
+        Ok(note.and_then(|note| serde_json::from_value(note).ok()))
     }
 
     pub fn remove(&self) -> io::Result<()> {

@@ -80,5 +80,5 @@ fn enter(task: &mut Task) -> Result<(), Halt> {
 }
 
 fn undo(record: &Record) -> io::Result<()> {
-    if outputs::are_stranded(record) { Ok(()) } else { record.scratch().remove() }
+    if outputs::are_stranded(record)? { Ok(()) } else { record.scratch().remove() }
 }
