@@ -224,6 +224,7 @@ pub fn run(home: Home, mut options: Options, starter: &Path) -> Result<(), Probl
         };
         log(format_args!("serving {} on {}; {load}", crate::queue::resources(capacity), socket.display()));
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+        tokio::spawn(keep_a_spare_thread());
         tokio::spawn(crate::condor::run(queue.clone()));
         tokio::spawn(collector.run(options.retention.map(|retention| retention.0)));
         let last_words = tokio::select! {
@@ -238,6 +239,15 @@ pub fn run(home: Home, mut options: Options, starter: &Path) -> Result<(), Probl
     // The lock is held for as long as the queue's thread can run.
     std::mem::forget(held);
     last_words.map(log)
+}
+
+/// When Tokio is refused a thread, it leaves the work to those that it has, and the one in [`farewell`] is never free.
+async fn keep_a_spare_thread() {
+    loop {
+        tokio::task::spawn_blocking(|| {});
+        // An idle thread ends after 10 s, so this keeps one and no more.
+        tokio::time::sleep(Duration::from_secs(7)).await;
+    }
 }
 
 /// Resolves once no client can reach this agent any more.

@@ -115,7 +115,7 @@ fn create(dir: &Path, fill: impl FnOnce(&Connection) -> Result<()>) -> Result<()
     File::open(&new)?.sync_all()?;
     let path = dir.join(FILE);
     // Neither database may ever be seen with the wrong log.
-    if path.exists() {
+    if path.try_exists()? {
         fs::remove_file(&path)?;
     }
     File::create(wal_of(&path))?;
@@ -126,7 +126,7 @@ impl Store {
     /// Opens the store in `dir`. One that is missing is made, and one that is damaged is rebuilt.
     pub fn open(dir: &Path) -> Result<Self> {
         let path = dir.join(FILE);
-        if !path.exists() {
+        if !path.try_exists()? {
             match wal_of(&path).metadata() {
                 // A log tells that there was a store. An empty file in its place has the log set aside.
                 Ok(log) if log.len() > 0 => drop(File::create(&path)?),
@@ -162,6 +162,8 @@ impl Store {
         db.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
         db.set_prepared_statement_cache_capacity(64);
         db.execute_batch("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; SELECT count(*) FROM settings")?;
+        // If SQLite cannot open the log for writing, it silently opens it for reading.
+        db.execute_batch("BEGIN IMMEDIATE; COMMIT")?;
         let wal = File::options().write(true).open(wal_of(&path))?;
         let mut store = Self {
             db,
