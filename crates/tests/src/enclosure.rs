@@ -22,7 +22,7 @@ use rustix::{
 
 use crate::{
     Cgroup, Hierarchy, Process,
-    needs::{EMULATED, THOROUGH, is_emulated, is_thorough, under_systemd},
+    needs::{EMULATED, PART, THOROUGH, is_emulated, is_thorough, under_systemd},
 };
 
 pub(crate) const INIT: &str = "--as-init";
@@ -73,15 +73,16 @@ pub(crate) fn run(name: &str) -> Result<(), String> {
         format!("{PRODUCT}:{HELPERS}:/usr/bin:/bin:/usr/sbin:/sbin:{}", env::var("PATH").unwrap_or_default()),
     );
     init.env("HOME", dir.path()).env("TMPDIR", dir.path()).envs(is_emulated().then_some((EMULATED, "1")));
-    init.envs(is_thorough().then_some((THOROUGH, "1")));
+    if is_thorough() {
+        // It may take an hour, so it speaks as it goes.
+        init.env(THOROUGH, "1").envs(env::var_os(PART).map(|part| (PART, part)));
+        init.stdout(Stdio::inherit()).stderr(Stdio::inherit());
+    }
 
     // A thread's children all go to the PID namespace that it made, so each test takes a thread.
     let status = thread::scope(|scope| scope.spawn(|| supervise(init, cgroup.as_ref())).join()).expect("a result");
     cgroup.inspect(Cgroup::clear);
     let output = String::from_utf8_lossy(&fs::read(log.path()).unwrap_or_default()).into_owned();
-    if is_thorough() && status.is_ok() {
-        print!("{output}");
-    }
     status.map_err(|why| output + &why)
 }
 

@@ -44,7 +44,7 @@ pub use enclosure::{binary, scratch};
 pub use leaks::{descriptors, wait_until_clean};
 pub use mutate::{mutated, seeded};
 pub use mute::MuteFileSystem;
-pub use needs::{Need, is_thorough, repeats};
+pub use needs::{Need, is_picked, is_thorough, repeats};
 pub use process::Process;
 pub use rustix::process::Signal;
 pub use shell::{AS_USER, Ended, Running, Script, USER, job, sh};

@@ -12,6 +12,9 @@ pub(crate) const EMULATED: &str = "JOBCELL_TEST_EMULATED";
 /// Asks for every case of the tests that otherwise take a sample, and lifts their time limit.
 pub(crate) const THOROUGH: &str = "JOBCELL_TEST_THOROUGH";
 
+/// Picks the cases of a thorough test.
+pub(crate) const PART: &str = "JOBCELL_TEST_PART";
+
 /// What every test needs.
 pub(crate) const ALWAYS: [Need; 4] =
     [Need::Root, Need::Controller("memory"), Need::Controller("cpu"), Need::Controller("pids")];
@@ -119,4 +122,10 @@ pub fn repeats(native: usize) -> usize {
 /// Whether to try every case, however long it takes, and not just a sample.
 pub fn is_thorough() -> bool {
     env::var_os(THOROUGH).is_some()
+}
+
+/// Whether to try a case: all are, unless `JOBCELL_TEST_PART` lists the first words of some, with commas between.
+pub fn is_picked(case: &str) -> bool {
+    let starts = |words: &str| format!("{case} ").starts_with(&format!("{} ", words.trim()));
+    env::var(PART).ok().is_none_or(|part| part.split(',').any(starts))
 }

@@ -10,8 +10,9 @@ mod queue;
 mod runner;
 mod sequences;
 mod soak;
+mod staging;
 mod sweep;
 
 fn main() -> std::process::ExitCode {
-    jobcell_tests::main(&[soak::TESTS, sequences::TESTS, power::TESTS, queue::TESTS, runner::TESTS])
+    jobcell_tests::main(&[soak::TESTS, sequences::TESTS, power::TESTS, queue::TESTS, staging::TESTS, runner::TESTS])
 }

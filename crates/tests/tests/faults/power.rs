@@ -22,8 +22,12 @@ done"#;
 
 fn cut_the_power() {
     sh("xfs_io -x -c shutdown home").run().status(0);
-    kill_everything();
-    sh("umount home && mount -o loop disk home").run().status(0);
+    // The last thread of a process may hold its files a moment longer than the first.
+    wait_until("the disk to be free", || {
+        kill_everything();
+        sh("umount home").run().code() == 0
+    });
+    sh("mount -o loop disk home").run().status(0);
 }
 
 fn what_was_acknowledged_survives_a_power_cut() {

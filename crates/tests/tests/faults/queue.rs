@@ -3,7 +3,9 @@
 use std::{fs, os::unix::net::UnixStream};
 
 use jobcell_core::{Outcome, Report};
-use jobcell_tests::{Process, Running, Signal, Test, read, tests, wait_for_file, wait_until, wait_until_clean, write};
+use jobcell_tests::{
+    Ended, Process, Running, Signal, Test, read, tests, wait_for_file, wait_until, wait_until_clean, write,
+};
 use serde_json::Value;
 
 use crate::{
@@ -23,17 +25,21 @@ fn start(sabotage: &Sabotage) -> Running {
     let serves =
         || read("agent.log").contains("serving") || is_mute() && UnixStream::connect("home/agent.sock").is_ok();
     wait_until(&format!("the agent under {}", sabotage.words()), || serves() || sabotage.has_ended());
+    // As if a client had started it. Otherwise, after each death, clients would wait some seconds for its return.
+    let _ = fs::write(format!("{STATE}/agent.lock"), [0]);
     running
+}
+
+fn ask(arguments: &str) -> Ended {
+    let ended = cli(format_args!("timeout 40 jobcell {arguments}")).run();
+    assert_ne!(ended.code(), 124, "it hangs: {ended}\n{}{}", read("agent.log"), read("sabotage.log"));
+    ended
 }
 
 /// One fault may fail one request, with a message.
 fn insist(arguments: &str) -> Result<String, String> {
-    let ask = || {
-        let ended = cli(format_args!("timeout 40 jobcell {arguments}")).run();
-        assert_ne!(ended.code(), 124, "it hangs: {ended}\n{}{}", read("agent.log"), read("sabotage.log"));
-        ended
-    };
-    let ended = Some(ask()).filter(|first| first.code() != 125 || !first.stdout.is_empty()).unwrap_or_else(ask);
+    let first = Some(ask(arguments)).filter(|first| first.code() != 125 || !first.stdout.is_empty());
+    let ended = first.unwrap_or_else(|| ask(arguments));
     check(ended.code() != 125 || !ended.stdout.is_empty(), &ended).map(|()| ended.stdout)
 }
 
@@ -46,13 +52,13 @@ fn report(id: &str) -> Result<Report, String> {
     serde_json::from_value(job["report"].take()).map_err(|error| error.to_string())
 }
 
-/// Removes every job, stops the agent, and looks for what is left.
-fn finish(sabotaged: Running, ids: &str) -> Finding {
-    jobcell(format_args!("rm {ids}"));
+/// Removes every job with the command `removal`, stops the agent, and looks for what is left.
+fn finish(sabotaged: Running, removal: &str) -> Finding {
+    ask(removal);
     let found = insist("status").map(|_| Process::named("jobcell-queue"));
     found?.into_iter().for_each(|agent| stop(agent, Signal::TERM));
     check(sabotaged.finish().code() != 124, "the agent hangs")?;
-    jobcell(format_args!("rm {ids}"));
+    jobcell(removal);
     ok("gc");
     let jobs = ok("ps --all --json");
     stop(serving(), Signal::TERM);
@@ -72,7 +78,7 @@ fn from_submit_to_removal() {
         let job = EXITS.prepare();
         let agent = start(sabotage);
         let result = insist(&format!("submit --id a {job}")).and_then(|_| Ok((report("a")?, insist("logs a")?)));
-        let finished = finish(agent, "a");
+        let finished = finish(agent, "rm a");
         let (report, log) = match result {
             Err(refusal) if refusal.contains("cannot be enforced") && starts() == 0 => return finished,
             result => result?,
@@ -103,7 +109,7 @@ fn during_a_recovery() {
         let agent = start(sabotage);
         write("running", "");
         let statuses = ["ended", "running", "queued"].map(|id| report(id).map(|report| report.exit_status));
-        let finished = finish(agent, "ended running queued");
+        let finished = finish(agent, "gc --older-than 0");
         let may_fail = sabotage.process > 0 || sabotage.fault == "CRASH";
         let are_true = matches!(statuses, [Ok(3), Ok(4), Ok(last)] if last == 5 || may_fail && last > 124);
         check(are_true, format_args!("{statuses:?}"))?;

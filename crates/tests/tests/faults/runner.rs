@@ -1,9 +1,9 @@
-//! `jobcell run`, with its keeper and its steward.
+//! `jobcell run` and its keeper.
 
 use std::fs;
 
 use jobcell_core::{Outcome, Report};
-use jobcell_tests::{Test, job_cgroups, sh, tests, wait_until};
+use jobcell_tests::{Test, job_cgroups, sh, tests, wait_until, write};
 
 use crate::{
     agent::cli,
@@ -12,7 +12,6 @@ use crate::{
 };
 
 pub const TESTS: &[Test] = tests![
-    inputs_and_outputs_are_whole_or_absent: Native,
     an_exit_stays_an_exit,
     an_oom_is_never_hidden,
     a_timeout_ends_every_process: Native,
@@ -22,9 +21,18 @@ pub const TESTS: &[Test] = tests![
 /// The status of a program that has run out of memory, could not be loaded, or was killed.
 const DEATHS: [i32; 4] = [127, 134, 137, 139];
 
+const OLD_REPORT: &[u8] = b"of an earlier job";
+
+fn has_old_report() -> bool {
+    fs::read("report").is_ok_and(|report| report == OLD_REPORT)
+}
+
 /// Gives the report, if there is one.
-fn run(job: &Job, more: &str, sabotage: &Sabotage) -> Result<Option<Report>, String> {
-    let _ = fs::remove_file("report");
+pub fn run(job: &Job, more: &str, sabotage: &Sabotage) -> Result<Option<Report>, String> {
+    let replaces = has_old_report();
+    if !replaces {
+        let _ = fs::remove_file("report");
+    }
     let ended = cli(format!("{} jobcell run --report report {more} {}", sabotage.words(), job.prepare())).run();
     assert!(sabotage.has_ended(), "it hangs after {} in {:?}: {ended}", sabotage.fault, sabotage.spoilt());
     let was_tidy = no_cgroup_is_left();
@@ -32,10 +40,12 @@ fn run(job: &Job, more: &str, sabotage: &Sabotage) -> Result<Option<Report>, Str
     was_tidy.or_else(|left| check(sabotage.fault == "CRASH" || sabotage.kills() && sabotage.process == 1, left))?;
     ran_at_most_once_within_its_limits()?;
     let drafts = sh("find . -maxdepth 1 -type f -name '.jobcell-*' -print -delete").run().stdout;
-    check(drafts.is_empty() || sabotage.fault == "CRASH" || sabotage.fault.contains('*'), "a report's draft is left")?;
+    // Only a file with a name can replace another, and its removal takes a process and a call that works.
+    let may_stay = replaces && (sabotage.fault == "CRASH" || sabotage.fault.contains('*'));
+    check(drafts.is_empty() || may_stay, "a report's draft is left")?;
 
     let has_died = sabotage.kills() || DEATHS.contains(&ended.code()) && ended.code() != i32::from(job.status);
-    let Ok(json) = fs::read("report") else {
+    let Some(json) = fs::read("report").ok().filter(|_| !has_old_report()) else {
         let is_told = ended.stderr.contains("cannot write the report") || ended.code() == 125 && starts() == 0;
         return check(has_died || is_told, &ended).map(|()| None);
     };
@@ -50,7 +60,10 @@ fn plainly(job: &Job, more: &str) -> impl Fn(&Sabotage) -> Finding {
 }
 
 fn an_exit_stays_an_exit() {
-    sweep(ALL, 7, plainly(&EXITS, ""));
+    sweep(ALL, 7, |sabotage| {
+        write("report", OLD_REPORT);
+        run(&EXITS, "", sabotage).map(drop)
+    });
 }
 
 fn an_oom_is_never_hidden() {
@@ -63,20 +76,4 @@ fn a_timeout_ends_every_process() {
 
 fn a_timeout_ends_every_process_without_namespaces() {
     sweep(ERRORS, 40, plainly(&HANGS, "--no-namespaces"));
-}
-
-fn inputs_and_outputs_are_whole_or_absent() {
-    let job = Job { options: "--fetch in.tar --output in:out", script: "exit 0", outcome: Outcome::Exited, status: 0 };
-    sh("mkdir in; seq 1000 | tee in/a >in/b; tar -cf in.tar in").run().status(0);
-    sweep(ALL, 150, |sabotage| {
-        let report = run(&job, "", sabotage);
-        let delivered = fs::exists("out").unwrap();
-        let whole = cli("diff -r in out; same=$?; rm -rf out; exit $same").run().code() == 0;
-        let list = "jobcell run --scratch true; rm -rf home/kept
-                    find home/scratch home/stewards -mindepth 1; find . -name '.jobcell-*' -type d";
-        let remains = cli(list).run().stdout;
-        let succeeded = report?.is_some_and(|report| report.exit_status == 0);
-        check(whole == delivered && (delivered || !succeeded), "the output is not whole")?;
-        check(remains.is_empty(), format_args!("left behind: {remains}"))
-    });
 }

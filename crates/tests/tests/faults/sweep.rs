@@ -1,11 +1,11 @@
 //! Going through the faults, the processes and their calls.
 
 use std::{
-    fs,
+    fmt, fs,
     hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
 };
 
-use jobcell_tests::{is_thorough, repeats};
+use jobcell_tests::{is_picked, is_thorough, repeats};
 
 const FAULTS: [&str; 11] =
     ["KILL", "CRASH", "ENOMEM", "EIO", "EMFILE", "ENOSPC", "EAGAIN", "EINTR", "ENOSYS", "ENOMEM*9", "EMFILE*9"];
@@ -16,7 +16,7 @@ const LOG: &str = "sabotage.log";
 /// What is wrong, if anything is.
 pub type Finding = Result<(), String>;
 
-pub fn check(holds: bool, otherwise: impl std::fmt::Display) -> Finding {
+pub fn check(holds: bool, otherwise: impl fmt::Display) -> Finding {
     holds.then_some(()).ok_or_else(|| otherwise.to_string())
 }
 
@@ -27,6 +27,12 @@ pub struct Sabotage {
     /// The command that it is put before is process 0.
     pub process: i32,
     call: usize,
+}
+
+impl fmt::Display for Sabotage {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} {} {}", self.fault, self.process, self.call)
+    }
 }
 
 impl Sabotage {
@@ -70,20 +76,21 @@ pub fn sweep(faults: &[&'static str], stride: u64, trial: impl Fn(&Sabotage) -> 
             all.extend((0..count).map(|call| Sabotage { fault, process, call }));
         }
     }
-    let (mut spoilt, mut harmful) = (0, 0);
-    for sabotage in
-        all.iter().filter(|it| BuildHasherDefault::<DefaultHasher>::new().hash_one(it).is_multiple_of(stride))
-    {
-        let (finding, Sabotage { fault, process, call }) = (attempt(sabotage), sabotage);
-        spoilt += usize::from(sabotage.spoilt().is_some());
-        if let Err(finding) = finding {
-            println!(
-                "{fault} {process} {call} {}: {}",
-                sabotage.spoilt().unwrap_or_default(),
-                finding.replace('\n', " ")
-            );
-            harmful += 1;
+    let is_sampled = |it: &Sabotage| BuildHasherDefault::<DefaultHasher>::new().hash_one(it).is_multiple_of(stride);
+    all.retain(|it| is_sampled(it) && is_picked(&it.to_string()));
+    let (mut tried, mut spoilt, mut harmful) = (0, 0, 0);
+    for alike in all.chunk_by(|one, next| one.fault == next.fault) {
+        for sabotage in alike {
+            let (finding, call) = (attempt(sabotage), sabotage.spoilt());
+            // A process makes fewer calls in some runs than in others.
+            spoilt += usize::from(call.is_some());
+            if let Err(finding) = finding {
+                println!("{sabotage} {}: {}", call.unwrap_or_default(), finding.replace('\n', " "));
+                harmful += 1;
+            }
         }
+        tried += alike.len();
+        println!("after {}: {tried} of {} trials, {spoilt} faults, {harmful} harmful", alike[0].fault, all.len());
     }
     assert!(spoilt > 0 && harmful == 0, "{harmful} of {spoilt} faults did harm");
 }
