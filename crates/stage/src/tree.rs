@@ -70,8 +70,8 @@ fn list(fd: OwnedFd, name: CString, visitor: &mut impl Visitor) -> io::Result<Le
     let mut buffer = [MaybeUninit::uninit(); 32 << 10];
     let mut entries = RawDir::new(&fd, &mut buffer);
     let mut directories = Vec::new();
-    // A directory that the job has just removed gives an error, and is as good as empty.
-    while let Some(Ok(entry)) = entries.next() {
+    // A directory that the job has just removed is as good as empty.
+    while let Some(entry) = if_there(entries.next().transpose())?.flatten() {
         let name = entry.file_name();
         if name == c"." || name == c".." {
             continue;
