@@ -14,7 +14,7 @@ use crate::{
     sweep::{ALL, Finding, Sabotage, check, sweep},
 };
 
-pub const TESTS: &[Test] = tests![from_submit_to_removal: Native, during_a_recovery: Native];
+pub const TESTS: &[Test] = tests![from_submit_to_removal: Native, during_a_recovery: Native, a_store_is_never_served_read_only: Native, a_refused_thread_holds_up_no_request: Native];
 
 /// Starts an agent, and waits until it serves or has given up. In the latter case a client starts the next.
 fn start(sabotage: &Sabotage) -> Running {
@@ -115,4 +115,22 @@ fn during_a_recovery() {
         check(are_true, format_args!("{statuses:?}"))?;
         check(cli("find started-* -size +1c").run().output().is_empty(), "a job ran twice").and(finished)
     });
+}
+
+fn a_store_is_never_served_read_only() {
+    drop(Agent::start(""));
+    let strace = format!("strace -o trace -P $HOME/{STATE}/store.db-wal -e inject=openat:error=EMFILE:when=1");
+    cli(format!("{strace} jobcell agent")).run().status(125).says("readonly");
+    let _agent = Agent::start("");
+    ok("submit --wait true");
+}
+
+fn a_refused_thread_holds_up_no_request() {
+    let agent = Agent::start("");
+    ok("submit --wait echo said");
+    let process = agent.process();
+    let strace = cli(format!("exec strace -o trace -e inject=clone,clone3:error=EAGAIN -p {}", process.pid)).start();
+    wait_until("strace", || process.status("TracerPid") != "0");
+    assert_eq!(ask("logs 1").output(), "said");
+    strace.end_with(Signal::TERM);
 }

@@ -3,7 +3,7 @@
 use std::fs;
 
 use jobcell_core::Outcome;
-use jobcell_tests::{LAYOUT, MISBEHAVE, Signal, Test, job_cgroups, server::Web, sh, tests, wait_until};
+use jobcell_tests::{LAYOUT, MISBEHAVE, Signal, Test, job, job_cgroups, server::Web, sh, tests, wait_until};
 
 use crate::{
     agent::{cli, jobcell},
@@ -16,6 +16,7 @@ pub const TESTS: &[Test] = tests![
     inputs_and_outputs_are_whole_or_absent: Native,
     the_caches_are_whole_or_empty: Native,
     a_collection_spares_outputs_and_can_be_repeated: Native,
+    a_job_is_not_lost_if_its_steward_cannot_start: Native,
 ];
 
 /// Lists what deliveries have left, and removes it for the next trial.
@@ -119,4 +120,9 @@ fn a_collection_spares_outputs_and_can_be_repeated() {
         assert!(sabotage.has_ended(), "it hangs after {sabotage} in {:?}: {ended}", sabotage.spoilt());
         caches_serve(&job).and(is_silent("diff -r in home/kept/*/in")).and(all_can_be_collected())
     });
+}
+
+fn a_job_is_not_lost_if_its_steward_cannot_start() {
+    sh("mkdir bin; cp \"$(command -v jobcell)\" bin; touch bin/jobcell-steward").run().status(0);
+    job("--scratch true").after("PATH=$PWD/bin:$PATH").run().outcome(Outcome::FailedToStart, 125);
 }

@@ -15,6 +15,7 @@ pub const TESTS: &[Test] = tests![
     a_cancel_may_race_an_oom,
     two_cancels_end_a_fork_storm_once,
     processes_may_vanish_while_they_are_killed,
+    a_signal_may_find_its_process_gone: Native,
     a_child_cgroup_that_froze_itself_is_thawed_and_removed,
     a_daemon_is_stopped_and_counted,
     a_straggler_that_ignores_sigterm_is_killed,
@@ -70,6 +71,17 @@ fn processes_may_vanish_while_they_are_killed() {
         let script = "for i in $(seq 200); do sleep 0.$((i % 10)) & done; sleep 600";
         job(format!("{mode} --timeout 0.5 --grace 1 sh -c '{script}'")).run().outcome(Outcome::TimedOut, 124);
     }
+}
+
+/// The moment between finding a process and signalling it is too short for the test above to meet it often.
+fn a_signal_may_find_its_process_gone() {
+    let running = job("--no-namespaces --grace 0.1 sh -c 'echo ready; exec sleep 600'").start().ready();
+    let (keeper, inject) = (running.keeper(), "inject=pidfd_send_signal:error=ESRCH:when=1");
+    let strace = sh(format!("exec strace -o trace -e {inject} -p {}", keeper.pid)).start();
+    wait_until("strace", || keeper.status("TracerPid") != "0");
+    running.end_with(Signal::TERM).outcome(Outcome::Canceled, 143);
+    strace.finish();
+    assert!(read("trace").contains("INJECTED"));
 }
 
 fn a_child_cgroup_that_froze_itself_is_thawed_and_removed() {
