@@ -97,7 +97,7 @@ fn abandon_two_jobs() -> String {
     let running = cli("exec jobcell run --scratch sh -c 'touch file; echo ready; sleep 99'").start().ready();
     let crash = |process| {
         let job = format!("sabotage log CRASH {process} 0 jobcell run --fetch in.tar --output in:out true");
-        let found = cli(format!("{job}; cd home/stewards; grep -l delivering *")).run();
+        let found = cli(format!("{job}; cd home/stewards; grep -l 'delivering.:[^n]' *")).run();
         (found.code() == 0).then(|| found.output())
     };
     let id = (0..20).find_map(crash).expect("a process that delivers");

@@ -15,6 +15,7 @@ pub const TESTS: &[Test] = tests![
     a_cancel_may_race_an_oom,
     two_cancels_end_a_fork_storm_once,
     processes_may_vanish_while_they_are_killed,
+    a_listed_process_may_be_gone: Native,
     a_signal_may_find_its_process_gone: Native,
     a_child_cgroup_that_froze_itself_is_thawed_and_removed,
     a_daemon_is_stopped_and_counted,
@@ -73,15 +74,25 @@ fn processes_may_vanish_while_they_are_killed() {
     }
 }
 
-/// The moment between finding a process and signalling it is too short for the test above to meet it often.
-fn a_signal_may_find_its_process_gone() {
-    let running = job("--no-namespaces --grace 0.1 sh -c 'echo ready; exec sleep 600'").start().ready();
-    let (keeper, inject) = (running.keeper(), "inject=pidfd_send_signal:error=ESRCH:when=1");
-    let strace = sh(format!("exec strace -o trace -e {inject} -p {}", keeper.pid)).start();
+/// Cancels a job while strace, with the options that `inject` makes of its pid, tells its keeper that it has vanished.
+/// The storms above seldom meet the moment between finding a process and turning to it.
+fn cancel_one_that_seems_gone(inject: impl Fn(u32) -> String) {
+    let running = job("--no-namespaces --grace 0.1 sh -c 'echo ready; read -r _'").start().ready();
+    let keeper = running.keeper();
+    let strace = sh(format!("exec strace -o trace {} -p {}", inject(keeper.descendant("sh").pid), keeper.pid)).start();
     wait_until("strace", || keeper.status("TracerPid") != "0");
-    running.end_with(Signal::TERM).outcome(Outcome::Canceled, 143);
+    running.signal(Signal::TERM);
     strace.finish();
+    running.finish().outcome(Outcome::Canceled, 143);
     assert!(read("trace").contains("INJECTED"));
+}
+
+fn a_listed_process_may_be_gone() {
+    cancel_one_that_seems_gone(|pid| format!("-P /proc/{pid}/stat -e inject=read,pread64:error=ESRCH"));
+}
+
+fn a_signal_may_find_its_process_gone() {
+    cancel_one_that_seems_gone(|_| "-e inject=pidfd_send_signal:error=ESRCH:when=1".into());
 }
 
 fn a_child_cgroup_that_froze_itself_is_thawed_and_removed() {
