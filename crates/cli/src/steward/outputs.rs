@@ -14,6 +14,10 @@ pub const STEP: Step = Step {
     prepare: |task| {
         task.outputs = std::mem::take(&mut task.spec.output);
         task.delivery = Some(Delivery::begin(task)?);
+        // The record takes a block now, so that it has room for the real note if the job fills the disk.
+        if !task.outputs.is_empty() {
+            task.record.note(DELIVERING, &())?;
+        }
         Ok(())
     },
     conclude,
@@ -26,7 +30,7 @@ fn conclude(task: &mut Task, report: &mut Report) {
     if outputs.is_empty() {
         return;
     }
-    // With a full disk there is no note, and all the more reason to try.
+    // If there is no room for the note, there is all the more reason to try.
     let _ = task.record.note(DELIVERING, &(&outputs, &task.rights));
     let trouble = match Errand::Deliver(outputs.clone()).run::<Vec<String>>(task) {
         Ok(missing) if missing.is_empty() => None,

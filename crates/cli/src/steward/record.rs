@@ -5,7 +5,7 @@ use std::{
     fs::{self, File},
     io::{self, Seek, Write},
     path::PathBuf,
-    sync::OnceLock,
+    sync::{Mutex, OnceLock, PoisonError},
 };
 
 use jobcell::{Lease, Text};
@@ -29,6 +29,8 @@ pub struct Record {
     /// Whether another job waits for the undoing.
     pub is_hurried: bool,
     file: File,
+    /// This steward's own notes, which count even if they could not be written.
+    own: Mutex<String>,
 }
 
 impl Record {
@@ -43,7 +45,7 @@ impl Record {
     }
 
     fn new(home: Home, id: String, file: File) -> Self {
-        Self { home, id, lease: OnceLock::new(), is_hurried: false, file }
+        Self { home, id, lease: OnceLock::new(), is_hurried: false, file, own: Mutex::default() }
     }
 
     pub fn hurried(self) -> Self {
@@ -71,6 +73,7 @@ impl Record {
     pub fn note(&self, name: &str, note: &impl Serialize) -> io::Result<()> {
         // The line break comes first too, to end a line that a crash has cut short.
         let line = format!("\n{}\n", serde_json::to_string(&BTreeMap::from([(name, note)]))?);
+        self.own.lock().unwrap_or_else(PoisonError::into_inner).push_str(&line);
         let mut file = &self.file;
         let written = file.seek(io::SeekFrom::End(0)).and_then(|_| file.write_all(line.as_bytes()));
         written.context(|| format!("cannot write {}", Text::new(self.path())))
@@ -78,7 +81,8 @@ impl Record {
 
     /// The last note of that name, unless it is null or damaged.
     pub fn recall<T: DeserializeOwned>(&self, name: &str) -> io::Result<Option<T>> {
-        let notes = fs::read(self.path()).context(|| format!("cannot read {}", Text::new(self.path())))?;
+        let mut notes = fs::read(self.path()).context(|| format!("cannot read {}", Text::new(self.path())))?;
+        notes.extend(self.own.lock().unwrap_or_else(PoisonError::into_inner).bytes());
         let mut lines = notes.rsplit(|byte| *byte == b'\n').flat_map(serde_json::from_slice::<Value>);
         let note = lines.find_map(|mut line| line.get_mut(name).map(Value::take));
         Ok(note.and_then(|note| serde_json::from_value(note).ok()))
