@@ -111,6 +111,8 @@ impl Queue {
                 let _ = pool.control(&key);
                 pool.adopt(&key)
             }
+            // An error that passes is not to cost a job its report.
+            Err(_) => pool.adopt(&key),
             found => found,
         };
         match found {

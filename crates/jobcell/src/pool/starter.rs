@@ -78,7 +78,10 @@ pub fn run_starter() -> u8 {
         Ok((starter, ready)) => (Some(starter), Ok(ready)),
         Err(error) => (None, Err(error.to_string())),
     };
-    let _ = message::send(&socket, &ready, None);
+    if message::send(&socket, &ready, None).is_err() {
+        // Or each would wait for the other.
+        let _ = socket.shutdown(std::net::Shutdown::Both);
+    }
     let Some(starter) = starter else { return OWN_FAILURE };
     let mut sentry = Sentry::new(&starter.files, &starter.home.site);
     starter.serve(&socket, &mut sentry);
