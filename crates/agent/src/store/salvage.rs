@@ -102,7 +102,12 @@ impl Store {
     /// Whether a salvage may help. A new file has sound pages, but a value that came through once would do so again.
     pub fn can_mend(&self, cause: &Error) -> bool {
         let is_in_pages = matches!(cause, Error::Sql(rusqlite::Error::SqliteFailure(..)));
-        cause.is_damage() && (is_in_pages || !self.causes.contains(&cause.to_string()))
+        cause.is_damage() && if is_in_pages { !self.is_sound() } else { !self.causes.contains(&cause.to_string()) }
+    }
+
+    /// SQLite takes a read that has failed for damage, though the next may work.
+    fn is_sound(&self) -> bool {
+        self.db.pragma_query_value(None, "integrity_check", |row| row.get::<_, String>(0)).is_ok_and(|it| it == "ok")
     }
 
     /// Closes the store, which is in `dir`, and salvages it.
