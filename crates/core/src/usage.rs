@@ -22,8 +22,8 @@ pub struct PeakEvidence {
     pub io: Option<u64>,
     /// Whether the job ran out of memory at its own limit, and so after the kernel had dropped all that it could.
     pub exhausted: bool,
-    /// Whether it has ended so young that samples alone may have missed most of what it did.
-    pub is_brief: bool,
+    /// The size to which a process may have grown without any witness.
+    pub unseen: u64,
 }
 
 /// Takes the greatest of several lower bounds, each of which sees what the others miss: samples see memory beside a
@@ -49,10 +49,9 @@ impl MemoryPeak {
         self.with_cache
     }
 
-    /// The peak without cache; `None` if there never was a sample, or a brief job has no other witness.
+    /// The peak without cache; `None` if there never was a sample, or more may have gone unseen than was seen.
     pub fn estimate(&self, evidence: PeakEvidence) -> Option<u64> {
-        let is_witnessed = evidence.with_cache.or(evidence.largest_process).is_some() || !evidence.is_brief;
-        let most = self.most.filter(|_| is_witnessed)?;
+        let most = self.most.filter(|most| most.needed >= evidence.unseen)?;
         let by_kernel = match (evidence.with_cache, evidence.io) {
             (Some(peak), _) if evidence.exhausted => peak,
             (Some(peak), Some(io)) => peak.saturating_sub(most.cache.max(io)),

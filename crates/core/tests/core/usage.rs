@@ -20,7 +20,7 @@ fn ended(with_cache: u64, largest_process: u64, io: u64) -> PeakEvidence {
 
 #[test]
 fn each_witness_sees_what_the_others_miss() {
-    let brief = PeakEvidence { is_brief: true, ..Default::default() };
+    let blind = PeakEvidence { unseen: 9, ..Default::default() };
     for (case, samples, evidence, expected) in [
         ("never sampled", &[][..], ended(100, 100, 0), None),
         ("a spike of many processes between samples", &[(5, 0, 0)], ended(100, 10, 0), Some(100)),
@@ -29,9 +29,8 @@ fn each_witness_sees_what_the_others_miss() {
         ("a cache that was deleted between samples", &[(5, 0, 0)], ended(105, 5, 100), Some(5)),
         ("a mapped file", &[(5, 100, 100)], ended(105, 105, 100), Some(5)),
         ("libraries that others paid for", &[(1, 0, 0)], ended(2, 30, 0), Some(2)),
-        ("only samples, of a long job", &[(5, 0, 0)], PeakEvidence::default(), Some(5)),
-        ("only samples, of a brief one", &[(5, 0, 0)], brief, None),
-        ("a brief job's largest process", &[(5, 0, 0)], PeakEvidence { largest_process: Some(9), ..brief }, Some(9)),
+        ("only samples, which may have missed more", &[(5, 0, 0)], blind, None),
+        ("only samples, which have seen the most", &[(30, 0, 0)], blind, Some(30)),
         ("an OOM", &[(5, 59, 0)], PeakEvidence { exhausted: true, ..ended(64, 5, 900) }, Some(64)),
     ] {
         assert_eq!(estimate(samples, evidence), expected, "{case}");

@@ -20,7 +20,7 @@ const MUTE: Duration = Duration::from_millis(200);
 /// A peak that is not worth another reading to make it smaller.
 const SMALL: u64 = 2 << 20;
 /// The age from which the pause between two samples is a small part of a job's life.
-const WELL_SAMPLED: Duration = Duration::from_secs(10);
+const WELL_SAMPLED: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
 pub struct Meter {
@@ -147,13 +147,15 @@ impl Meter {
         usage.cpu_seconds = cell.cpu_time().map(|time| time.as_secs_f64());
         usage.cpu_throttled_seconds = cell.throttled_time().map(|time| time.as_secs_f64());
         let limit = cell.size.memory.filter(|_| with_cache.is_none()).map_or(u64::MAX, Size::bytes);
+        let has_only_few_samples =
+            evidence.io.is_some() && with_cache.or(evidence.largest_process).is_none() && now < WELL_SAMPLED;
         usage.memory_peak_bytes = self.peak.estimate(PeakEvidence {
             with_cache: with_cache.map(|peak| match evidence.exhausted || peak < SMALL {
                 true => peak,
                 false => peak.saturating_sub(self.kernel_cache.max(cell.kernel_cache(memory.as_ref()))),
             }),
             largest_process: evidence.largest_process.map(|size| size.min(limit)),
-            is_brief: evidence.io.is_some() && now < WELL_SAMPLED,
+            unseen: if has_only_few_samples { consumed(Who::Own).resident } else { 0 },
             ..evidence
         });
         let sampled = usage.memory_peak_bytes.map(|peak| peak.max(self.peak.sampled_with_cache().min(limit)));

@@ -3,6 +3,7 @@
 use std::{
     fs::File,
     io::{BufRead, BufReader, Read, Write},
+    os::fd::AsFd,
     sync::atomic::{AtomicBool, Ordering},
     thread,
     time::Duration,
@@ -10,7 +11,7 @@ use std::{
 
 use jobcell::{Command, Error, Job, JobSpec, OomLimit, Outcome, Resize, Signal, Size, Stdio};
 use jobcell_tests::{
-    Need, Process, Test, descriptors, in_parallel, job_cgroups, read, repeats, tests, wait_for, wait_until,
+    Need, Process, Test, descriptors, in_parallel, job_cgroups, read, repeats, tests, wait_for, wait_until, write,
 };
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 
@@ -40,6 +41,7 @@ pub const TESTS: &[Test] = tests![
     a_suspended_job_stands_still,
     a_suspended_job_can_be_ended,
     killing_the_keeper_of_a_suspended_job_loses_it_cleanly,
+    a_process_that_is_killed_at_birth_is_started_again: V2,
 ];
 
 fn shell(script: &str) -> Command {
@@ -337,4 +339,17 @@ fn killing_the_keeper_of_a_suspended_job_loses_it_cleanly() {
     this_process().descendant("jobcell-keeper").signal(jobcell_tests::Signal::KILL);
     let report = job.wait();
     assert_eq!((report.outcome, report.cleanup), (Outcome::Lost, Default::default()));
+}
+
+/// Some kernels do that themselves. Here it is born frozen, so that it cannot run before it is killed.
+fn a_process_that_is_killed_at_birth_is_started_again() {
+    let job = start(&mut shell("echo ready; exec sleep 600"));
+    let leaf = job_cgroups()[0].join("job");
+    let (main, null) = (read(leaf.join("cgroup.procs")), File::open("/dev/null").unwrap());
+    write(leaf.join("cgroup.freeze"), "1");
+    let guest = job.exec(&["sh", "-c", "exit 3"].map(jobcell::Text::new), [null.as_fd(); 3], false).unwrap();
+    let other = || read(leaf.join("cgroup.procs")).lines().find(|pid| *pid != main.trim())?.parse().ok();
+    Process::new(wait_for("the guest's birth", other)).signal(jobcell_tests::Signal::KILL);
+    write(leaf.join("cgroup.freeze"), "0");
+    assert_eq!(guest.wait().unwrap(), 3);
 }

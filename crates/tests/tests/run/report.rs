@@ -84,7 +84,9 @@ fn the_peak_does_not_add_up_successive_ones() {
 }
 
 fn the_peak_counts_shared_memory() {
-    let usage = job("sh -c 'misbehave fill /dev/shm/f 24; rm /dev/shm/f'").run().exited(0).usage;
+    let until_sampled = if Need::MemoryPeak.is_met() { "" } else { "sleep 3;" };
+    let usage =
+        job(format!("sh -c 'misbehave fill /dev/shm/f 24; {until_sampled} rm /dev/shm/f'")).run().exited(0).usage;
     assert_mib(usage.memory_peak_bytes, 22, 30);
 }
 
