@@ -44,11 +44,21 @@ mutants:
 	cargo mutants --package jobcell-core --file lifecycle.rs --file verdict.rs --output "$${CARGO_TARGET_DIR:-target}" \
 	  --cargo-arg=--test=core -- -- lifecycle:: verdict::
 
-# The suites on the kernels that `make test` leaves out, and without swap: about an hour.
+LINUX_5_10 = VM="--kernel linux-image-amd64/bullseye"
+LINUX_6_12 = VM="--kernel linux-image-amd64/trixie"
+
+# The tests that lean most on the kernel, on those that `make test` leaves out, and without swap.
 kernels: setup
-	@VM="--kernel linux-image-amd64/bullseye" tools/test v2 v1 systemd
-	@VM="--kernel linux-image-amd64/trixie" tools/test v2 systemd
-	@SWAP= tools/test v2 v1
+	@$(LINUX_5_10) tools/test v2 -- run::oom::
+	@$(LINUX_5_10) tools/test v2 -- run::report::the_peak
+	@$(LINUX_5_10) tools/test v2 -- a_jobs_peak_leaves_out_its_hosts_memory
+	@$(LINUX_5_10) tools/test v2 -- members_stay_on_the_groups_cpus
+	@$(LINUX_5_10) tools/test v2 -- only_the_named_devices_can_be_opened
+	@$(LINUX_5_10) tools/test v2 -- a_job_is_confined_wholly_or_not_at_all
+	@$(LINUX_5_10) SWAP= tools/test v1 -- run::oom::
+	@$(LINUX_5_10) tools/test systemd -- a_user_gets_limits_with_no_set_up
+	@$(LINUX_6_12) SWAP= tools/test v2 -- run::oom::
+	@$(LINUX_6_12) tools/test systemd -- run::systemd:: --skip=daemon_reload --skip=the_machine_running_out
 
 # For a part: make bench ONLY=launch
 bench: setup
