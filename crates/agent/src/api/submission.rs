@@ -129,7 +129,13 @@ impl Submission {
         let here = Path::new(&directory);
         require(here.is_absolute(), "directory is relative, and the agent does not know to what: begin it with /")?;
         require(directory.len() < LONGEST_DIRECTORY, "directory is longer than a path can be: go to a higher one")?;
+        let blanks = |spec: &JobSpec| json(&(&spec.fetch, &spec.output)).matches("{}").count();
+        let meant = self.indexes().map(|_| blanks(&self.spec));
         self.spec.anchor(here);
+        require(
+            meant.is_none_or(|meant| meant == blanks(&self.spec)),
+            "the directory has {} in its name, which each job would fill in for its inputs and outputs: go to another",
+        )?;
         if self.sees_host() {
             let moved = self.spec.workdir.take().map(|workdir| Text(here.join(workdir).into()));
             if let Some((pwd, moved)) = self.inherit.get_mut(&Text::new("PWD")).zip(moved.clone()) {
@@ -309,6 +315,16 @@ mod tests {
             (job.spec.fetch, job.spec.output) = (vec![fetch.parse().unwrap()], vec![output.parse().unwrap()]);
             assert_eq!(job.command_for(Some(&Text::new("line"))).len(), words, "{fetch} {output}");
         }
+    }
+
+    #[test]
+    fn the_name_of_the_directory_is_never_filled_in() {
+        let settled = |directory, outputs: &[&str]| {
+            let mut job = Submission { directory: Some(Text::new(directory)), ..each(&["make"], "a") };
+            job.spec.output = outputs.iter().map(|output| output.parse().unwrap()).collect();
+            job.settle().is_ok()
+        };
+        assert_eq!([settled("/a", &["b:{}"]), settled("/{}", &[]), settled("/{}", &["b"])], [true, true, false]);
     }
 
     #[test]
