@@ -8,6 +8,7 @@
 mod commission;
 mod post;
 
+pub use crate::patience::persist;
 pub(crate) use commission::{Commission, Lodging, Summons};
 pub use post::{Account, Canceled, Post, Warden};
 

@@ -2,7 +2,7 @@
 
 use std::{io, path::Path};
 
-use jobcell::{OWN_FAILURE, Report, Text, surroundings::Output};
+use jobcell::{OWN_FAILURE, Report, Text, steward::persist, surroundings::Output};
 use jobcell_stage::{Rights, output};
 
 use crate::steward::{Halt, Step, Task, delivery::Delivery, errand::Errand, record::Record};
@@ -30,8 +30,8 @@ fn conclude(task: &mut Task, report: &mut Report) {
     if outputs.is_empty() {
         return;
     }
-    // If there is no room for the note, there is all the more reason to try.
-    let _ = task.record.note(DELIVERING, &(&outputs, &task.rights));
+    // Without the note, a later steward would take the scratch for garbage. That is all the more reason to go on.
+    persist(|| task.record.note(DELIVERING, &(&outputs, &task.rights)).is_ok());
     let trouble = match Errand::Deliver(outputs.clone()).run::<Vec<String>>(task) {
         Ok(missing) if missing.is_empty() => None,
         Ok(missing) => {
