@@ -57,6 +57,7 @@ kernels: setup
 	@$(LINUX_5_10) tools/test v2 -- a_job_is_confined_wholly_or_not_at_all
 	@$(LINUX_5_10) SWAP= tools/test v1 -- run::oom::
 	@$(LINUX_5_10) tools/test systemd -- a_user_gets_limits_with_no_set_up
+	@VM="--cgroups v1" tools/test systemd -- a_neighbours_quota_moves_no_job
 	@$(LINUX_6_12) SWAP= tools/test v2 -- run::oom::
 	@$(LINUX_6_12) tools/test systemd -- run::systemd:: --skip=daemon_reload --skip=the_machine_running_out
 

@@ -15,6 +15,7 @@ mod host;
 mod limits;
 pub mod lodge;
 mod oom;
+mod shelter;
 mod site;
 mod sweep;
 pub mod systemd;

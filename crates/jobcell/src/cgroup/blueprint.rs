@@ -88,8 +88,9 @@ impl Blueprint {
         getrandom(&mut id, GetRandomFlags::INSECURE).map_err(Error::io("choose a name for the job's cgroup"))?;
         let id = u64::from_ne_bytes(id) >> 4;
 
-        let places = site.places.iter().cloned().enumerate().filter(|(_, place)| place.roles.intersects(wanted));
-        let mut places: Vec<_> = places.collect();
+        // A place without roles is a shelter.
+        let is_wanted = |place: &Place| place.roles.intersects(wanted) || place.roles.is_empty();
+        let mut places: Vec<_> = site.places.iter().cloned().enumerate().filter(|(_, it)| is_wanted(it)).collect();
         for (_, place) in places.iter_mut().filter(|(_, place)| place.version == Version::V2) {
             place.roles &= wanted | Roles::BUILT_IN;
         }

@@ -5,7 +5,7 @@ use std::{fmt, path::PathBuf};
 use arrayvec::ArrayVec;
 use rustix::io::Errno;
 
-use super::{Dir, Hierarchy, Host, Roles, Spot, Version, find_spot, lodge, systemd::Scope};
+use super::{Dir, Hierarchy, Host, Roles, Spot, Version, find_spot, lodge, shelter, systemd::Scope};
 
 /// The directory of each [`Place`] of a site, in the same order. That of a scope comes later, and last.
 pub type Parents = ArrayVec<Dir, 8>;
@@ -81,6 +81,9 @@ impl Site {
             site.parents.extend(parent);
             site.obstacles.push((wanted, obstacle));
             (site.scope, site.spare_pids) = (scope, spare_pids);
+        }
+        if required.intersects(shelter::AT_RISK) {
+            site.shelter(&host);
         }
         (host, site)
     }

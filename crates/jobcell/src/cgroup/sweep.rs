@@ -6,7 +6,7 @@
 
 use std::time::Duration;
 
-use super::{Dir, Host, Place, Roles, Site, Version, id_of, systemd::Scope, tree};
+use super::{Dir, Host, Place, Roles, Site, Version, id_of, shelter, systemd::Scope, tree};
 use crate::patience::persist_for;
 
 /// How long a sweep waits for what it has killed. The rest is left to the next one.
@@ -29,6 +29,7 @@ impl Grounds {
                 places.push(Place { version: hierarchy.version, roles: hierarchy.roles, path, pin: false });
             }
         }
+        places.extend(shelter::find(host).filter(|slice| site.places.iter().all(|place| place.path != slice.path)));
         Self { places, scope: site.scope.clone() }
     }
 

@@ -179,7 +179,7 @@ fn in_scope(hierarchy: &Hierarchy, own: &Dir, wanted: Roles) -> std::result::Res
 
 /// Checks that a job below `ancestor` escapes no limit of a caller in `own`, which is `from`. The one on processes, which
 /// systemd sets on everything, goes with the job instead: this returns what is left of it.
-fn leave(from: &Path, own: &Dir, ancestor: &Path) -> std::result::Result<Option<u64>, Obstacle> {
+pub(super) fn leave(from: &Path, own: &Dir, ancestor: &Path) -> std::result::Result<Option<u64>, Obstacle> {
     let mut spare = None::<u64>;
     for path in from.ancestors().take_while(|path| *path != ancestor) {
         let unusable = |errno| Obstacle::Unwritable(path.into(), errno);

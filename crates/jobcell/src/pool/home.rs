@@ -40,6 +40,8 @@ impl Home {
             };
             home.site.obstacles.extend(obstacle.map(|obstacle| (hierarchy.roles, obstacle)));
         }
+        // We may have moved to a scope.
+        home.site.shelter(&Host::read());
         home
     }
 

@@ -20,6 +20,7 @@ pub const TESTS: &[Test] = tests![
     a_job_stays_under_the_limit_of_its_unit: Systemd,
     a_script_in_a_limited_unit_never_escapes: Systemd,
     limits_outlast_a_daemon_reload: Systemd,
+    a_neighbours_quota_moves_no_job: Systemd,
     stopping_the_unit_ends_the_job: Systemd,
     the_machine_running_out_is_named: Systemd,
     an_undelegated_unit_is_left_alone: Systemd,
@@ -132,6 +133,14 @@ fn limits_outlast_a_daemon_reload() {
     for job in running {
         out_of_memory(&job.finish(), OomLimit::Job);
     }
+}
+
+fn a_neighbours_quota_moves_no_job() {
+    let script =
+        job("--cpus 0.9 sh -c 'cat /proc/self/cgroup >before; echo ready; cat; diff before /proc/self/cgroup'");
+    let running = in_unit("--slice neighbours", script).start().ready();
+    sh("systemd-run --quiet --slice neighbours -p CPUQuota=90% --wait true").run().status(0);
+    running.finish().exited(0);
 }
 
 fn stopping_the_unit_ends_the_job() {
