@@ -229,7 +229,7 @@ impl Keeper<'_> {
         let now = self.now();
         let wake = self.meter.muted_until(now).map_or(deadline, |until| until.min(deadline));
         let ready = self.poll(wake.saturating_sub(now), now);
-        if !self.has_started && self.failure.is_none() && self.main.as_ref().is_some_and(|main| main.pid().is_some()) {
+        if !self.has_started && self.failure.is_none() && self.main.as_ref().is_some_and(Launcher::is_born) {
             self.has_started = true;
             let owner = self.clients.owner().filter(|_| self.plan.confinement.is_none());
             owner.into_iter().for_each(|owner| Notice::Started.send(owner));

@@ -219,6 +219,13 @@ impl Starter {
             let (socket, theirs) = UnixStream::pair()?;
             let mut command = Command::new(program);
             command.arg0("jobcell").arg(STARTER_ARGUMENT).current_dir("/").env_remove("NOTIFY_SOCKET");
+            // A relative one would mean another directory there.
+            command.envs(
+                std::env::var_os("JOBCELL_HOME")
+                    .filter(|home| !home.is_empty())
+                    .and(crate::state_home())
+                    .map(|home| ("JOBCELL_HOME", home)),
+            );
             command.stdin(std::os::fd::OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
             let process = command.spawn()?;
             drop(command);

@@ -39,7 +39,11 @@ async fn remove(it: Context, name: VolumeName, RemoveVolume {}: RemoveVolume) ->
 /// Deletes the files of the caller's removed volumes, and tells what is left.
 pub async fn sweep(it: &Context) -> Result<Vec<String>, Problem> {
     let shelf = shelf(it);
-    let is_discarded = |name: &[u8]| name.starts_with(Shelf::DISCARDED.as_bytes());
-    let delete = move || shelf.path().exists().then(|| tree::remove_some(shelf.path(), is_discarded).err()).flatten();
-    Ok(it.share.thread(delete).await?.iter().map(ToString::to_string).collect())
+    // The shelf itself may be a mount, or a link to one.
+    let delete = move || {
+        let entries = shelf.path().read_dir().into_iter().flatten().flatten();
+        let discarded = entries.filter(|entry| entry.file_name().to_string_lossy().starts_with(Shelf::DISCARDED));
+        discarded.filter_map(|entry| Some(tree::remove(&entry.path()).err()?.to_string())).collect()
+    };
+    it.share.thread(delete).await
 }

@@ -20,7 +20,7 @@ pub struct Setting {
 /// All that a keeper needs to make a [`Cell`](super::Cell).
 #[derive(Debug)]
 pub struct Blueprint {
-    /// Never used twice. While the job lives, its keeper has a lock on this byte of each parent.
+    /// Never used twice. While the job lives, its keeper has a lock on this byte of each cgroup or of its parent.
     pub id: u64,
     pub name: String,
     /// Each with its index in the site.

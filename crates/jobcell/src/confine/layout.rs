@@ -294,7 +294,8 @@ fn root(Needs { spec, user, .. }: &Needs) -> Result<Root, Error> {
 fn without_mounts(path: &Path, user: &Credentials) -> Result<PathBuf, Error> {
     let mounts = std::fs::read("/proc/thread-self/mounts").map_err(Error::io("read the host's mounts"))?;
     let mut points = mounts.split(|byte| *byte == b'\n').filter_map(|line| line.split(|byte| *byte == b' ').nth(1));
-    let real = stranger::as_user(user, || stranger::real_path(path))?.unwrap_or_else(|_| path.into());
+    let real = stranger::as_user(user, || stranger::real_path(path))?;
+    let real = real.map_err(Error::io(format_args!("use {} as the job's root", Text::new(path))))?;
     if points.any(|point| crate::cgroup::unescape(point).parent().is_some_and(|it| it.starts_with(&real))) {
         let path = Text::show(path.as_os_str().as_bytes());
         return Err(Error::Invalid(format!(

@@ -142,7 +142,12 @@ impl Launcher<'_> {
 
     /// Waits until the process exists or never will. That takes a millisecond; after a second we give up.
     pub fn await_birth(&self) {
-        persist(|| self.is_final() && self.pid().is_some() || self.failure().is_some() || self.gone[0]);
+        persist(|| self.is_born() || self.failure().is_some() || self.gone[0]);
+    }
+
+    /// Whether the process exists, and no other will take its place.
+    pub fn is_born(&self) -> bool {
+        self.is_final() && self.pid().is_some()
     }
 
     fn is_final(&self) -> bool {

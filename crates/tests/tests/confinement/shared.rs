@@ -82,6 +82,7 @@ fn a_member_mounts_nothing_that_they_cannot_reach() {
     ask(ANN, format_args!("kill {id}")).status(0);
     let _mount = Cover::new("root/covered");
     assert_refused(ANN, "--rootfs root", "has mounts in it");
+    assert_refused(ANN, "--rootfs later/../root", "No such file");
     agent.end_with(Signal::TERM);
 }
 
@@ -97,7 +98,10 @@ fn a_members_volumes_are_their_own() {
 }
 
 fn a_volume_is_removed_once_no_job_has_it() {
-    let agent = start_agent("", "");
+    // Its home is relative, and its volumes have a disk of their own.
+    let agent = start_agent("env JOBCELL_HOME=home", "");
+    ok("mkdir home/volumes");
+    let _disk = Cover::new("home/volumes");
     let state = || ask("", "volume ls --json | jq -c 'map([.name, .in_use])'").output();
     assert_eq!(state(), "[]");
     let work = "sh -c 'ln -s /etc /v/link; touch /v/up; exec sleep 600'";

@@ -129,8 +129,9 @@ fn a_refused_thread_holds_up_no_request() {
     let agent = Agent::start("");
     ok("submit --wait echo said");
     let process = agent.process();
-    let strace = cli(format!("exec strace -o trace -e inject=clone,clone3:error=EAGAIN -p {}", process.pid)).start();
-    wait_until("strace", || process.status("TracerPid") != "0");
+    let strace =
+        cli(format!("exec strace -o trace -e inject=clone,clone3:error=EAGAIN -p {} 2>said", process.pid)).start();
+    wait_until("strace", || fs::read_to_string("said").is_ok_and(|said| said.contains("attached")));
     assert_eq!(ask("logs 1").output(), "said");
     strace.end_with(Signal::TERM);
 }

@@ -79,8 +79,9 @@ fn processes_may_vanish_while_they_are_killed() {
 fn cancel_one_that_seems_gone(inject: impl Fn(u32) -> String) {
     let running = job("--no-namespaces --grace 0.1 sh -c 'echo ready; read -r _'").start().ready();
     let keeper = running.keeper();
-    let strace = sh(format!("exec strace -o trace {} -p {}", inject(keeper.descendant("sh").pid), keeper.pid)).start();
-    wait_until("strace", || keeper.status("TracerPid") != "0");
+    let strace =
+        sh(format!("exec strace -o trace {} -p {} 2>said", inject(keeper.descendant("sh").pid), keeper.pid)).start();
+    wait_until("strace", || std::fs::read_to_string("said").is_ok_and(|said| said.contains("attached")));
     running.signal(Signal::TERM);
     strace.finish();
     running.finish().outcome(Outcome::Canceled, 143);
